@@ -1,0 +1,42 @@
+"""Find the right weight decay for a model, and see what it does."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from weightdecay.core.strength import from_decay as from_decay
+    from weightdecay.core.strength import to_decay as to_decay
+    from weightdecay.core.sweep import Sweep as Sweep
+    from weightdecay.core.synthetic import synthetic as synthetic
+    from weightdecay.estimator import RidgeCV as RidgeCV
+    from weightdecay.exact.sweep import sweep_exact as sweep_exact
+    from weightdecay.sgd.sweep import sweep_sgd as sweep_sgd
+    from weightdecay.show.live import LivePlot as LivePlot
+    from weightdecay.show.plots import plot as plot
+
+# Each name is imported on first use, so that `import weightdecay` loads nothing heavy.
+_HOMES = {
+    "LivePlot": "show.live",
+    "RidgeCV": "estimator",
+    "Sweep": "core.sweep",
+    "from_decay": "core.strength",
+    "plot": "show.plots",
+    "sweep_exact": "exact.sweep",
+    "sweep_sgd": "sgd.sweep",
+    "synthetic": "core.synthetic",
+    "to_decay": "core.strength",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from weightdecay.cli import main
+
+main()

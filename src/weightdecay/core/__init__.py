@@ -1,0 +1,1 @@
+"""What every engine shares: the result type, selection, notes and input checks."""

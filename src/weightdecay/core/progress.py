@@ -1,0 +1,34 @@
+"""What an engine tells its callback."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class History:
+    """Evaluations during training: `epochs` is (E,), and the others are (E, strengths)."""
+
+    epochs: np.ndarray
+    train_loss: np.ndarray
+    valid_loss: np.ndarray | None
+    weight_norm: np.ndarray
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`done` of `total` units of work are finished. Training engines add the curves so far."""
+
+    done: int
+    total: int
+    decays: np.ndarray | None = None
+    history: History | None = None
+
+
+Callback = Callable[[Progress], object]
+
+
+def evaluation_epochs(epochs: int, every: int) -> np.ndarray:
+    """Each multiple of `every`, and always the last epoch."""
+    return np.minimum(np.arange(every, epochs + every, every), epochs)

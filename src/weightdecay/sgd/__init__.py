@@ -1,0 +1,1 @@
+"""Minibatch SGD for linear models, at many strengths at once."""

@@ -1,0 +1,1 @@
+"""Plots, the live view and the report."""
