@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from weightdecay.core.strength import to_decay as to_decay
     from weightdecay.core.sweep import Sweep as Sweep
     from weightdecay.core.synthetic import synthetic as synthetic
-    from weightdecay.estimator import RidgeCV as RidgeCV
+    from weightdecay.estimator.ridge import RidgeCV as RidgeCV
     from weightdecay.exact.sweep import sweep_exact as sweep_exact
     from weightdecay.sgd.sweep import sweep_sgd as sweep_sgd
     from weightdecay.show.live import LivePlot as LivePlot
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that `import weightdecay` loads nothing heavy.
 _HOMES = {
     "LivePlot": "show.live",
-    "RidgeCV": "estimator",
+    "RidgeCV": "estimator.ridge",
     "Sweep": "core.sweep",
     "from_decay": "core.strength",
     "plot": "show.plots",

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from weightdecay.core.backend import Array, host, is_sparse, is_tensor
 from weightdecay.core.errors import InputError
 
 Names = tuple[Hashable, ...]
@@ -25,7 +26,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Data:
-    X: np.ndarray  # (n, p)
+    X: Array  # (n, p): dense, CSR or a tensor
     Y: np.ndarray  # (n, T)
     layout: Layout
 
@@ -35,16 +36,14 @@ def slices(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
-def row_chunks(array: np.ndarray) -> Iterator[slice]:
-    return slices(len(array), max(CHUNK_CELLS // max(array.shape[1], 1), 16))
+def row_chunks(array: Array) -> Iterator[slice]:
+    return slices(array.shape[0], max(CHUNK_CELLS // max(array.shape[1], 1), 16))
 
 
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """An array of real numbers, in the caller's own type and memory where possible."""
-    if hasattr(values, "tocsr"):
-        raise InputError(f"{name} is a sparse matrix, which is not supported; pass {name}.toarray().")
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
+    if is_sparse(values) or is_tensor(values):
+        values = host(values)
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked cells; fill or drop them first.")
     try:
@@ -96,9 +95,26 @@ def _in_order(values: Any, names: Names | None, name: str) -> Any:
 
 
 def as_features(
-    X: Any, name: str = "X", *, names: Names | None = None, width: int | None = None
-) -> np.ndarray:
-    array = as_numbers(_in_order(X, names, name), name)
+    X: Any,
+    name: str = "X",
+    *,
+    names: Names | None = None,
+    width: int | None = None,
+    keep_tensor: bool = False,
+) -> Array:
+    """Sparse input stays sparse, as CSR."""
+    if is_sparse(X) and X.ndim == 2:
+        from scipy.sparse import csr_array
+
+        array = csr_array(X)
+        as_numbers(array.data, name)
+        if not array.has_canonical_format:
+            array = array.copy()  # SciPy would otherwise sort the caller's arrays in place
+            array.sum_duplicates()
+    elif keep_tensor and is_tensor(X):
+        array = X.detach()
+    else:
+        array = as_numbers(_in_order(X, names, name), name)
     if array.ndim != 2:
         raise InputError(
             f"{name} must have shape (rows, features), not {array.shape}. For one feature use X.reshape(-1, 1)."
@@ -122,38 +138,51 @@ def _as_targets(y: np.ndarray, n_rows: int, x_name: str, y_name: str) -> np.ndar
     return Y
 
 
-def training_data(X: Any, y: Any) -> Data:
+def training_data(X: Any, y: Any, keep_tensor: bool = False) -> Data:
     """Checked, but for the values of X: each engine tests those on its first pass."""
-    features, targets = as_features(X), as_numbers(y, "y")
+    features, targets = as_features(X, keep_tensor=keep_tensor), as_numbers(y, "y")
     layout = Layout(column_names(X), column_names(y), flat_target=targets.ndim == 1)
-    return Data(features, _as_targets(targets, len(features), "X", "y"), layout)
+    return Data(features, _as_targets(targets, features.shape[0], "X", "y"), layout)
 
 
-def held_out_data(valid: Any, train: Data) -> Data:
+def held_out_data(valid: Any, layout: Layout, n_features: int, n_targets: int) -> Data:
     if not isinstance(valid, tuple | list) or len(valid) != 2:
         raise InputError("valid must be a pair (X, y).")
-    layout = train.layout
-    X = as_features(valid[0], "valid X", names=layout.feature_names, width=train.X.shape[1])
+    X = as_features(valid[0], "valid X", names=layout.feature_names, width=n_features)
     y = as_numbers(_in_order(valid[1], layout.target_names, "valid y"), "valid y")
-    Y = _as_targets(y, len(X), "valid X", "valid y")
-    if Y.shape[1] != train.Y.shape[1]:
-        raise InputError(f"valid y has {Y.shape[1]} targets, but y has {train.Y.shape[1]}.")
+    Y = _as_targets(y, X.shape[0], "valid X", "valid y")
+    if Y.shape[1] != n_targets:
+        raise InputError(f"valid y has {Y.shape[1]} targets, but y has {n_targets}.")
     require_finite(X, "valid X", layout.feature_names)
     return Data(X, Y, layout)
 
 
-def require_finite(array: np.ndarray, name: str, names: Names | None = None) -> None:
+def require_finite(array: Array, name: str, names: Names | None = None, row_numbers: Any = None) -> None:
     """Name the first cell of a 2-D array that is NaN, infinite or too large to square."""
-    if array.dtype.kind != "f" or array.size == 0:
-        return
-    if float(array.min()) > -LARGEST_VALUE and float(array.max()) < LARGEST_VALUE:
+    values = array.data if is_sparse(array) else array
+    if 0 in values.shape or (float(values.min()) > -LARGEST_VALUE and float(values.max()) < LARGEST_VALUE):
         return
     for rows in row_chunks(array):
-        for row, column in np.argwhere(~(np.abs(array[rows], dtype=np.float64) < LARGEST_VALUE))[:1]:
-            value = array[rows][row, column]
+        chunk = host(array[rows])
+        for row, column in np.argwhere(~(np.abs(chunk, dtype=np.float64) < LARGEST_VALUE))[:1]:
+            value, number = chunk[row, column], rows.start + row
             what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}"
-            label = repr(names[column]) if names else column
             raise InputError(
-                f"{name} holds {what} at row {rows.start + row}, column {label} (counted from 0). "
+                f"{name} holds {what} at row {number if row_numbers is None else row_numbers[number]}, "
+                f"column {repr(names[column]) if names else column} (counted from 0). "
                 f"Every value must be finite and smaller than {LARGEST_VALUE:g}."
             )
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = as_numbers(sample_weight, "sample_weight").astype(np.float64, copy=False)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise InputError(f"sample_weight must have shape ({n_rows},), one for each row, not {weights.shape}.")
+    require_finite(weights[:, None], "sample_weight")
+    if (weights < 0).any():
+        raise InputError(f"sample_weight holds the negative value {weights.min():g}.")
+    return weights

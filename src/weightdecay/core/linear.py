@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from weightdecay.core.arrays import Layout, Names, as_features, require_finite, row_chunks
+from weightdecay.core.backend import is_sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,7 @@ class LinearModel:
         """A DataFrame's columns are matched by name if the model was trained on one."""
         features = as_features(X, names=self.feature_names, width=self.coef.shape[-1])
         with np.errstate(invalid="ignore", over="ignore"):
-            if features.dtype == self.coef.dtype or len(features) == 0:
+            if is_sparse(features) or features.dtype == self.coef.dtype or len(features) == 0:
                 product = features @ self.coef.T
             else:  # converting X whole would copy it
                 product = np.concatenate([features[rows] @ self.coef.T for rows in row_chunks(features)])

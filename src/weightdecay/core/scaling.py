@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weightdecay.core.backend import Array, host, like, namespace
+
 
 @dataclass(frozen=True, eq=False)
 class Centre:
@@ -20,10 +22,13 @@ class Centre:
     def mean(self) -> np.ndarray:
         return self.origin + self.offset
 
-    def subtract_from(self, values: np.ndarray) -> np.ndarray:
-        centred = values - self.origin
-        centred -= self.offset
+    def subtract_from(self, values: Array) -> Array:
+        centred = values - like(self.origin, values)
+        centred -= like(self.offset, values)
         return centred
+
+    def __getitem__(self, columns: slice | np.ndarray) -> "Centre":
+        return Centre(self.origin[columns], self.offset[columns])
 
     def gap_to(self, other: "Centre") -> np.ndarray:
         return (other.origin - self.origin) + (other.offset - self.offset)
@@ -36,18 +41,21 @@ class Centre:
         return Centre(np.zeros(width), np.zeros(width))
 
 
-def centre(values: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, Centre]:
-    """A centred float64 copy of `values` (rows, columns), and the centre."""
-    share = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
-    origin = values[0 if weights is None else weights.argmax()].astype(np.float64)
-    centred = values - origin
-    offset = share @ centred
+def shares(n_rows: int, weights: np.ndarray | None) -> np.ndarray:
+    return np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
+
+
+def centre(values: Array, weights: np.ndarray | None = None) -> tuple[Array, Centre]:
+    """A centred float64 copy of dense `values` (rows, columns), and the centre."""
+    origin = host(values[0 if weights is None else int(weights.argmax())]).astype(np.float64)
+    centred = values - like(origin, values)
+    offset = like(shares(len(values), weights), values) @ centred
     centred -= offset
-    return centred, Centre(origin, offset)
+    return centred, Centre(origin, host(offset))
 
 
-def column_squares(values: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", values, values)
+def column_squares(values: Array) -> np.ndarray:
+    return host(namespace(values).einsum("ij,ij->j", values, values))
 
 
 def spread(squares: np.ndarray, weight: float) -> np.ndarray:

@@ -62,6 +62,7 @@ class Sweep:
     rule: str = "min"
     per_target: bool = False
     metric: str | None = None
+    fixed_index: np.ndarray | None = None  # a choice that a scikit-learn scorer made
 
     @property
     def baseline_loss(self) -> float | None:
@@ -77,7 +78,7 @@ class Sweep:
     @cached_property
     def best_index(self) -> np.ndarray | None:
         """The chosen position in `decays`, for each target."""
-        return self._choose(self.rule, self.per_target)
+        return self._choose(self.rule, self.per_target) if self.fixed_index is None else self.fixed_index
 
     @property
     def best_decay(self) -> Any:
@@ -104,7 +105,7 @@ class Sweep:
             raise InputError(f"This sweep has no metric {metric!r}; it has {list(self.metrics) or 'none'}.")
         if per_target and self.valid_loss_by_target is None:
             raise InputError("per_target=True needs a linear model: a network has one decay for all outputs.")
-        chosen = replace(self, rule=rule, per_target=per_target, metric=metric)
+        chosen = replace(self, rule=rule, per_target=per_target, metric=metric, fixed_index=None)
         _ = chosen.best_index  # a rule that can't be applied fails here, not at first use
         return chosen
 

@@ -1,9 +1,12 @@
 """Held-out losses and their standard errors, added up over rows or folds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from weightdecay.core.backend import Array, host, like, namespace
 
 
 @dataclass(eq=False)
@@ -49,23 +52,25 @@ class Tally:
         }
 
 
-def tally(blocks: Any, n_targets: int, weights: np.ndarray | None = None) -> Tally:
+def tally(blocks: Iterable[Array], n_targets: int, weights: np.ndarray | None = None) -> Tally:
     """Add up losses that come as consecutive blocks of targets, each (t, A, units)."""
-    sums, pooled = [], 0
-    with np.errstate(over="ignore", invalid="ignore"):
-        for losses in blocks:
-            sums.append(_sums(losses, weights))
-            if n_targets > 1:
-                pooled += losses.sum(axis=0) if len(losses) > 1 else losses[0]
-        sums.append(_sums(np.divide(pooled, n_targets)[None], weights) if n_targets > 1 else sums[0])
-    count = losses.shape[-1]
+    sums: list[Array] = []
+    pooled: Array = 0
+    for losses in blocks:
+        if not sums:
+            count, xp = losses.shape[-1], namespace(losses)
+            w = like(np.ones(count) if weights is None else weights, losses)
+        sums.append(_sums(xp, losses, w, weights is None))
+        if n_targets > 1:
+            pooled += losses.sum(axis=0) if len(losses) > 1 else losses[0]
+    sums.append(_sums(xp, pooled[None] / n_targets, w, weights is None) if n_targets > 1 else sums[0])
     totals = (count, count) if weights is None else (float(weights.sum()), float(weights @ weights))
-    return Tally(count, *totals, *np.concatenate(sums, axis=1))
+    return Tally(count, *totals, *(host(xp.concat(parts)) for parts in zip(*sums, strict=True)))
 
 
-def _sums(losses: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    if weights is None:
-        total = np.vecdot(losses, np.ones(losses.shape[-1]))
-        return np.array([total, total, np.vecdot(losses, losses)])
+def _sums(xp: Any, losses: Array, weights: Array, equal_weights: bool) -> tuple[Array, Array, Array]:
+    total = losses @ weights
+    if equal_weights:
+        return total, total, xp.linalg.vecdot(losses, losses)
     weighted = losses * weights
-    return np.array([losses @ weights, weighted @ weights, np.vecdot(weighted, weighted)])
+    return total, weighted @ weights, xp.linalg.vecdot(weighted, weighted)

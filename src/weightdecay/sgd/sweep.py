@@ -67,7 +67,9 @@ def sweep_sgd(
     array([0.7778])
     """
     train = training_data(X, y)
-    held_out = None if valid is None else held_out_data(valid, train)
+    held_out = (
+        None if valid is None else held_out_data(valid, train.layout, train.X.shape[1], train.Y.shape[1])
+    )
     grid = None if decays is None else checks.strengths(decays)
     (n_rows, n_features), n_targets = train.X.shape, train.Y.shape[1]
     epochs, seed = checks.whole_number("epochs", epochs), checks.whole_number("seed", seed, 0)

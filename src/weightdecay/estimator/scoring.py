@@ -1,0 +1,153 @@
+"""Scores for each alpha by scikit-learn's conventions, as arrays (A, 1), or (A, T) for a choice per target."""
+
+import inspect
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import check_scoring
+
+from weightdecay.core.arrays import slices
+from weightdecay.core.linear import LinearModel
+from weightdecay.core.scaling import centre, shares
+from weightdecay.exact.fitter import Fitter
+from weightdecay.exact.residuals import Sampling
+from weightdecay.exact.rowsets import Everything
+from weightdecay.exact.solver import Solution, solve
+from weightdecay.exact.source import ArraySource, Chunk
+from weightdecay.exact.spectrum import Options
+from weightdecay.exact.splits import Folds
+
+_PREDICTION_CELLS = 2**22  # held at once for a scorer
+
+
+class _Echo(RegressorMixin, BaseEstimator):
+    """Lets a scorer grade predictions that are already made."""
+
+    def predict(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+
+@dataclass(eq=False)
+class Scoring:
+    estimator: Any
+    source: ArraySource
+    options: Options
+    solution: Solution
+    alphas: np.ndarray
+    per_target: bool
+    params: dict[str, Any]  # the scorer's
+    cv_results: Any = None  # (n, T, A), once `leave_one_out` has been asked to store it
+
+    def leave_one_out(self, total_weight: float) -> np.ndarray:
+        sweep, data, scoring = self.solution.sweep, self.source.data, self.estimator.scoring
+        assert sweep.valid_loss_by_target is not None
+        scores = self._pooled(-sweep.valid_loss_by_target * (total_weight / len(data)))
+        if self.estimator.store_cv_results:
+            self.cv_results = np.empty((*data.Y.shape, len(self.alphas)))
+        elif scoring is None:
+            return scores
+
+        scorer = None if scoring is None else check_scoring(self.estimator, scoring)
+        for batch in slices(len(self.alphas), _PREDICTION_CELLS // data.Y.size):
+            residuals = self._residuals(batch)
+            if scorer is None:
+                self.cv_results[..., batch] = residuals**2 * (
+                    1 if data.weights is None else data.weights[:, None, None]
+                )
+                continue
+            predictions = data.Y[..., None] - residuals
+            if self.cv_results is not None:
+                self.cv_results[..., batch] = predictions
+            for offset, index in enumerate(range(batch.start, batch.stop)):
+                pairs = zip(self._by_target(predictions[..., offset]), self._by_target(data.Y), strict=True)
+                scores[index] = [
+                    scorer(_Echo(), *pair, **self._arguments(scorer, slice(None))) for pair in pairs
+                ]
+        return scores
+
+    def over(self, folds: Folds) -> np.ndarray:
+        """The mean of the folds' scores. R² and squared error come from the losses that are already known."""
+        scoring, losses = self.estimator.scoring, self.solution.loss_by_fold
+        assert losses is not None
+        as_fitted = scoring is None or self.params.keys() == ({"sample_weight"} if self._weighted else set())
+        if as_fitted and scoring == "neg_mean_squared_error":
+            return self._pooled(-losses.mean(axis=2).T)
+        if not (as_fitted and scoring in (None, "r2")):
+            return np.mean(list(self._refit_scores(folds)), axis=0)
+
+        data = self.source.data
+        targets = Chunk(data.Y[:, :0], data.Y, data.weights, data.index)
+        variances = []
+        for split in folds.splits:
+            test = targets.members(split.test.rows.within(0, len(data)))
+            variance = shares(len(test), test.weights) @ centre(test.Y, test.weights)[0] ** 2
+            variances.append(variance if split.test.count > 1 else variance * np.nan)
+        variance = np.array(variances).T[:, None]
+        with np.errstate(all="ignore"):  # a constant target scores 1 if it is matched, and otherwise 0
+            return self._pooled(np.where(variance == 0, losses == 0, 1 - losses / variance).mean(axis=2).T)
+
+    @property
+    def _weighted(self) -> bool:
+        return self.source.data.weights is not None
+
+    def _pooled(self, scores: np.ndarray) -> np.ndarray:
+        return scores if self.per_target else scores.mean(axis=1, keepdims=True)
+
+    def _by_target(self, values: np.ndarray) -> list[np.ndarray]:
+        return list(values.T) if self.per_target or self.source.layout.flat_target else [values]
+
+    def _arguments(self, scorer: Any, rows: Any) -> dict[str, Any]:
+        """The scorer's arguments for these rows. A plain function need not take weights."""
+        parameters = inspect.signature(scorer).parameters.values()
+        names = {parameter.name for parameter in parameters}
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        return {
+            name: np.asarray(value)[rows] if np.shape(value)[:1] == (self.source.n_rows,) else value
+            for name, value in self.params.items()
+            if takes_any or name in names
+        }
+
+    def _residuals(self, batch: slice) -> np.ndarray:
+        """Of each row when it is left out, (n, T, strengths). A row of weight 0 was never in the fit."""
+        data, sweep = self.source.data, self.solution.sweep
+        sample = solve(self.source, None, self.options, sweep.decays[batch], keep_residuals=True).sweep.sample
+        assert sample is not None
+        if data.weights is None or data.weights.all():
+            return sample.residuals.transpose(2, 0, 1)
+        residuals = np.empty((*data.Y.shape, batch.stop - batch.start))
+        residuals[data.weights > 0] = sample.residuals.transpose(2, 0, 1)
+        unused = data.take(np.flatnonzero(data.weights == 0))
+        for offset, decay in enumerate(sweep.decays[batch]):
+            residuals[unused.numbers, :, offset] = unused.Y - sweep.model(decay).predict(unused.X).reshape(
+                unused.Y.shape
+            )
+        return residuals
+
+    def _refit_scores(self, folds: Folds) -> Any:
+        """For any other scorer, a fitted estimator for each fold and alpha, from one factorization per fold."""
+        source, scorer = self.source, check_scoring(self.estimator, self.estimator.scoring)
+        fitter = Fitter(source, self.options, [Everything()], Sampling(1, 0))
+        fitted = copy(self.estimator)
+        vars(fitted).pop("feature_names_in_", None)  # it is scored on plain arrays
+
+        def grade(model: LinearModel, test: Chunk) -> list[float]:
+            models = [model]
+            if self.per_target:
+                models = [LinearModel(*pair) for pair in zip(model.coef, model.intercept, strict=True)]
+            scores = []
+            for each, truth in zip(models, self._by_target(test.Y), strict=True):
+                fitted.coef_, fitted.intercept_ = each.coef, each.intercept
+                scores.append(scorer(fitted, test.X, truth, **self._arguments(scorer, test.numbers)))
+            return scores
+
+        for split in folds.unblocked().splits:
+            spectrum = fitter.fit(split.train, lambda _: self.alphas[0])
+            assert spectrum is not None
+            path = spectrum.path(self.alphas, source.layout)
+            test = source.data.take(np.asarray(split.test.rows.within(0, source.n_rows)))
+            yield [
+                grade(path.model(np.full(source.n_targets, index)), test) for index in range(len(self.alphas))
+            ]

@@ -1,0 +1,1 @@
+"""The closed-form optimum and its cross-validated loss, at every strength from one factorization."""

@@ -1,0 +1,150 @@
+"""Held-out losses over folds. Every fold is fitted with the final model's total penalty."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from weightdecay.core.arrays import CHUNK_CELLS, slices
+from weightdecay.core.errors import InputError
+from weightdecay.core.scaling import Centre, centre, shares
+from weightdecay.core.tally import Tally, tally
+from weightdecay.exact import wide
+from weightdecay.exact.fitter import Fitter
+from weightdecay.exact.moments import Moments
+from weightdecay.exact.residuals import Piece, Scorer
+from weightdecay.exact.source import Job, join
+from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Frame, Path
+from weightdecay.exact.splits import Folds, Split
+
+_WAITING_BYTES = 2**27  # of fitted folds that wait to share one pass over their test rows
+
+FoldScore = tuple[np.ndarray, float, list[Piece]]  # mean loss (T, A + 1), weight, sampled residuals
+
+
+def cross_validate(fitter: Fitter, folds: Folds, alphas: np.ndarray) -> tuple[Tally, list[Piece], np.ndarray]:
+    """The pooled losses, the sampled residuals, and each fold's losses (T, A + 1, folds)."""
+    results = dict(_fold_results(fitter, folds, alphas))
+    scores: list[FoldScore] = []
+    for number in range(len(results)):
+        if results[number] is None:
+            raise InputError(f"The test set of split {number} is empty: all its rows have weight 0.")
+        first, *rest = results[number]
+        scores.append((first.mean[:-1], first.weight, *rest) if isinstance(first, Tally) else results[number])
+    losses, weights, pieces = zip(*scores, strict=True)
+    by_fold = np.stack(losses, axis=-1)
+    if len(scores) == 1:  # one split has no spread between folds, so its rows give the standard error
+        return *results[0], by_fold
+    return (
+        tally([by_fold], len(by_fold), np.array(weights)),
+        [piece for part in pieces for piece in part],
+        by_fold,
+    )
+
+
+def _fold_results(fitter: Fitter, folds: Folds, alphas: np.ndarray) -> Iterator[tuple[int, Any]]:
+    source = fitter.source
+    waiting: dict[int, Job] = {}
+    waiting_bytes = 0
+    for number, split in enumerate(folds.splits):
+        if result := _from_shared_kernel(fitter, split, alphas):
+            yield number, result
+        else:
+            spectrum = fitter.fit(split.train, lambda _: alphas[0])
+            if spectrum is None:
+                raise InputError(f"The training set of split {number} is empty: all its rows have weight 0.")
+            path, fast = spectrum.path(alphas, source.layout), spectrum.noise > 0
+            summarized = fast and spectrum.hat is None and len(folds.blocks) > 1
+            if summarized and (result := _from_block(fitter, number, path)):
+                yield number, result
+            else:
+                scorer = Scorer.of(path, split.test.count, not fast, fitter.sampling)
+                waiting[number] = Job(scorer, scorer.chunk_rows, split.test.rows)
+                waiting_bytes += path.basis.nbytes
+        if waiting and (waiting_bytes > _WAITING_BYTES or number == len(folds.splits) - 1):
+            yield from zip(waiting, source.run(list(waiting.values())), strict=True)
+            waiting, waiting_bytes = {}, 0
+
+
+def _from_block(fitter: Fitter, number: int, path: Path) -> FoldScore | None:
+    """Score a fold from its moments, with no second look at its rows."""
+    if fitter.block_summaries[number] is None:
+        return None
+    moments, sampled = fitter.block_summaries[number]
+    loss = _loss_from_moments(path, moments)
+    if loss is None:
+        return None
+    shown = slice(fitter.sampling.n_targets)
+    pieces = []
+    if sampled:
+        rows, frame = join(sampled), path.frame
+        Q = frame.x.subtract_from(rows.X) @ path.basis
+        residuals = frame.y.subtract_from(rows.Y).T[shown, None] - (path.z.T[shown, None] * path.gain.T) @ Q.T
+        pieces.append((rows.numbers, rows.Y.T[shown], residuals))
+    return loss, moments.means.weight, pieces
+
+
+def _loss_from_moments(path: Path, test: Moments) -> np.ndarray | None:
+    """None if the loss is too small a difference of these sums to be trusted."""
+    (n_features, rank), n_models = path.basis.shape, path.gain.shape[1]
+    xx, xy = test.xx, test.xy
+    dx, dy = path.frame.x.gap_to(test.means.x), path.frame.y.gap_to(test.means.y)
+    spreads, basis = np.sqrt(xx.diagonal()), path.basis
+    rotate = len(dy) * n_models > 2 * n_features  # with many models, it is cheaper to rotate the moments once
+    if rotate:
+        xx, xy, dx, spreads = basis.T @ xx @ basis, basis.T @ xy, dx @ basis, spreads @ np.abs(basis)
+    loss = np.empty((len(dy), n_models))
+    for targets in slices(len(dy), 4 * CHUNK_CELLS // (n_features * n_models + 1)):
+        count = targets.stop - targets.start
+        W = (path.z.T[targets, None] * path.gain.T).reshape(count * n_models, rank)
+        W = W if rotate else W @ basis.T
+        explained, miss, size = (
+            v.reshape(count, n_models) for v in (np.vecdot(W @ xx, W), W @ dx, np.abs(W) @ spreads)
+        )
+        cross = np.vecdot(W.reshape(count, n_models, len(xy)), xy.T[targets, None])
+        yy = test.yy[targets, None]
+        squares = yy - 2 * cross + explained + test.means.weight * (dy[targets, None] - miss) ** 2
+        if not (EPSILON * (yy + size**2) <= TOLERANCE / 10 * squares).all():
+            return None
+        loss[targets] = squares / test.means.weight
+    return loss
+
+
+def _from_shared_kernel(fitter: Fitter, split: Split, alphas: np.ndarray) -> Any:
+    """Without scaling inside the fold, a wide fold's kernel is a block of the whole one."""
+    source, options = fitter.source, fitter.options
+    if options.standardize or not fitter.is_wide(split.train.count) or source.n_rows > 2 * split.train.count:
+        return None
+    assert fitter.whole_kernel is not None
+    kernel, columns = fitter.whole_kernel
+    chunk = replace(columns.chunk, X=kernel)
+    position = np.full(source.n_rows, -1)
+    position[chunk.numbers] = np.arange(len(chunk))
+    train, test = (position[part.rows.within(0, source.n_rows)] for part in (split.train, split.test))
+    train, test = train[train >= 0], test[test >= 0]
+    if len(train) == 0 or len(test) == 0:
+        return None
+
+    fitted, held_out = chunk.take(train), chunk.take(test)
+    block, across, weights = fitted.X[:, train], held_out.X[:, train], fitted.weights
+    Y, x_centre, y_centre = fitted.Y, Centre.zero(len(train)), Centre.zero(source.n_targets)
+    if options.fit_intercept:
+        share = shares(len(train), weights)
+        Y, y_centre = centre(Y, weights)
+        across -= block @ share
+        across -= (across @ share)[:, None]
+    frame = Frame(
+        float(len(train) if weights is None else weights.sum()), x_centre, y_centre, np.ones(len(train)), True
+    )
+
+    def is_null(vectors: np.ndarray) -> bool:
+        spread_out = np.zeros((len(chunk), vectors.shape[1]))
+        np.add.at(spread_out, train, vectors)
+        return wide.annihilates(columns, spread_out)
+
+    spectrum = wide.from_kernel(block, Y, weights, frame, options, alphas[0], source.device, is_null)
+    if spectrum is None:
+        return None
+    scorer = Scorer.of(spectrum.path(alphas, source.layout), len(test), False, fitter.sampling)
+    return scorer(replace(held_out, X=across))

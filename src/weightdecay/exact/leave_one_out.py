@@ -1,0 +1,112 @@
+"""Leave-one-out residuals in closed form: a row's own residual divided by 1 - h, its leverage's complement."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from weightdecay.core.arrays import slices
+from weightdecay.core.backend import Array, host, like
+from weightdecay.exact import careful
+from weightdecay.exact.fitter import Fitter
+from weightdecay.exact.moments import Triangle
+from weightdecay.exact.residuals import Blocks, Mixer, Sampling, Scored, Scorer, score
+from weightdecay.exact.rowsets import AllBut, Listed
+from weightdecay.exact.source import Chunk, Job, combine, join
+from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Hat, Path, Spectrum
+
+_REPAIR_BELOW = 0.25  # of 1 - h. Leverages add up to the rank, so few rows can be this close to 1
+
+
+def leave_one_out(fitter: Fitter, spectrum: Spectrum, path: Path, alphas: np.ndarray) -> Scored | None:
+    """None where the fast route turns out not to be accurate enough."""
+    source, fast = fitter.source, spectrum.noise > 0
+    if spectrum.hat is not None:
+        assert fitter.whole_kernel is not None
+        chunk = fitter.whole_kernel[1].chunk
+        return _from_hat(spectrum.hat, spectrum.s, spectrum.z, alphas, chunk, fitter.sampling, exact=not fast)
+
+    scorer = Scorer.of(path, source.n_rows, not fast, fitter.sampling)
+    least_gap = max(spectrum.error(alphas[0]), 4 * EPSILON) / TOLERANCE if fast else _REPAIR_BELOW
+    work = _ChunkScorer(scorer, 1 / spectrum.frame.weight if fitter.options.fit_intercept else 0.0, least_gap)
+    ((scored, risky),) = source.run([Job(work, scorer.chunk_rows)])
+    if not risky:
+        return scored
+    return None if fast else combine(scored, _repair(fitter, spectrum, join(risky), alphas))
+
+
+@dataclass(frozen=True, eq=False)
+class _ChunkScorer:
+    """Scores the rows whose 1 - h is safe to divide by, and hands back the others."""
+
+    scorer: Scorer
+    intercept_leverage: float  # per unit of weight
+    least_gap: float
+
+    def __call__(self, chunk: Chunk) -> tuple[Scored | None, list[Chunk]]:
+        Q = self.scorer.coordinates(chunk.X)
+        weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+        squares = Q * Q
+        if chunk.weights is not None:
+            squares *= like(weights, Q)
+        gap = self.scorer.mixer.apply_one(like(1 - weights * self.intercept_leverage, Q), squares)
+
+        risky = []
+        safe = host(gap[0]) >= self.least_gap  # the weakest penalty has the highest leverage
+        if not safe.all():
+            risky, rows = [chunk.take(np.flatnonzero(~safe)).dense()], np.flatnonzero(safe)
+            if len(rows) == 0:
+                return None, risky
+            chunk, Q, gap = chunk.take(rows), Q[:, rows], gap[:, rows]
+        return score(chunk, _divided(self.scorer.residuals(chunk, Q), gap), self.scorer.sampling), risky
+
+
+def _divided(blocks: Blocks, divisor: Array) -> Blocks:
+    for targets, block in blocks:
+        block /= divisor
+        yield targets, block
+
+
+def _from_hat(
+    hat: Hat, s: np.ndarray, z: np.ndarray, alphas: np.ndarray, chunk: Chunk, sampling: Sampling, exact: bool
+) -> Scored:
+    """Both the residual and 1 - h as sums of terms that don't cancel. `chunk` holds the hat's first rows.
+
+    With f = α/(s + α), 1 - h = ‖null[i]‖² + Σ U²·f. For a row that the model can always fit, the first term
+    is zero, and α cancels from the ratio: that is what makes α = 0 possible there.
+    """
+    weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+    null = hat.null[: len(chunk)]
+    floor = np.vecdot(null, null)
+    free = floor <= hat.noise**2 * np.minimum(np.median(weights) / weights, 1) if null.size else floor == 0
+    least = s.min() if len(s) else 1.0
+    total = None
+    for members, numerator in ((free, least + alphas), (~free, alphas)):
+        if not members.any():
+            continue
+        gain = np.column_stack([numerator / (s[:, None] + alphas), np.ones(len(s))])
+        mixer = Mixer.of(gain, int(members.sum()) * z.shape[1] // 8, exact)
+        for part in slices(int(members.sum()), 512):
+            rows = np.flatnonzero(members)[part]
+            Q, held = hat.U[rows].T, null[rows] * ~free[rows, None]
+            gap = mixer.apply_one(np.vecdot(held, held), Q * Q) * np.sqrt(weights[rows])
+            blocks = _divided(mixer.apply((held @ hat.null_z).T, Q, z), gap)
+            total = combine(total, score(replace(chunk, X=chunk.Y).take(rows), blocks, sampling))
+    return total
+
+
+def _repair(fitter: Fitter, spectrum: Spectrum, risky: Chunk, alphas: np.ndarray) -> Scored:
+    """Score rows of leverage near 1 exactly: there are few, and a triangle stands in for all the others."""
+    frame, intercept = spectrum.frame, fitter.options.fit_intercept
+    (rest,) = fitter.source.run([Job(Triangle.of, fitter.chunk_rows, AllBut(Listed(np.sort(risky.numbers))))])
+    # About the other rows' means, a level that only these rows have is an exact zero everywhere else.
+    x, y = (rest.means.x, rest.means.y) if rest and intercept else (frame.x, frame.y)
+    ones = np.ones(len(risky)) if risky.weights is None else np.sqrt(risky.weights)
+    A, Y = ones[:, None] * x.subtract_from(risky.X), ones[:, None] * y.subtract_from(risky.Y)
+    if rest:
+        root = rest.means.weight**0.5
+        A = np.vstack([A, root * x.gap_to(rest.means.x), rest.R])
+        Y = np.vstack([Y, root * y.gap_to(rest.means.y), rest.RY])
+        ones = np.concatenate([ones, [root], np.zeros(len(rest.R))])
+    tolerance = careful.rank_tolerance(fitter.source.n_rows, A.shape[1])
+    factors = careful.factorize(A / frame.scale, Y, ones if intercept else None, tolerance)
+    return _from_hat(factors.hat, factors.s, factors.z, alphas, risky, fitter.sampling, exact=True)

@@ -1,0 +1,114 @@
+"""A factorized problem, and the models that it gives.
+
+Let the centred, scaled and weighted features be U·diag(√s)·Vᵀ, and z = Uᵀy. With the total penalty
+α = decay·Σw, and the gain g = s/(s + α):
+
+    coefficients = V·(z·g/√s)     fitted values = U·(z·g)     leverages = U²·g + w/Σw
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from weightdecay.core.arrays import Layout
+from weightdecay.core.checks import require_memory
+from weightdecay.core.linear import LinearPath
+from weightdecay.core.scaling import Centre
+
+EPSILON = 2.0**-52
+TOLERANCE = 2e-7  # on the fast route's relative error bound; results are promised to 1e-6
+GRID_SIZE = 100
+
+
+@dataclass(frozen=True)
+class Options:
+    standardize: bool
+    fit_intercept: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """What was done to the columns before factorizing."""
+
+    weight: float
+    x: Centre
+    y: Centre
+    scale: np.ndarray
+    near_zero: bool = False  # no mean is large beside its spread, so it may be taken off after a product
+
+
+@dataclass(frozen=True, eq=False)
+class Hat:
+    """The whole left factor, for rows in memory. U and `null` span everything but the intercept."""
+
+    U: np.ndarray  # (n, r)
+    null: np.ndarray  # (n, n - 1 - r)
+    null_z: np.ndarray  # nullᵀy
+    noise: float  # entries of `null` this small are zero but for rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Path(LinearPath):
+    """The coefficients of strength a and target t are basis @ (z[:, t] * gain[:, a])."""
+
+    frame: Frame
+    basis: np.ndarray  # (p, k)
+    z: np.ndarray  # (k, T)
+    gain: np.ndarray  # (k, A)
+
+    def parameters(self, index: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        coef = (self.z[:, targets] * self.gain[:, index]).T @ self.basis.T
+        return coef, self.frame.y.mean[targets] - coef @ self.frame.x.mean
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    frame: Frame
+    s: np.ndarray  # (r,), positive
+    z: np.ndarray  # (r, T)
+    floor: np.ndarray  # (T,): the squared residuals that are left at α = 0
+    basis: np.ndarray | Callable[[np.ndarray], np.ndarray]  # V/√s in the input's units, or a product with it
+    noise: float = 0.0  # how far the fast route's rounding can move an eigenvalue; 0 on the careful route
+    hat: Hat | None = None
+
+    def error(self, alpha: float) -> float:
+        """The gate: a bound on the relative error of a fit with a penalty of at least `alpha`."""
+        return self.noise / (self.s.min() + alpha) if len(self.s) else 0.0
+
+    def gain(self, alphas: np.ndarray) -> np.ndarray:
+        return self.s[:, None] / (self.s[:, None] + alphas)
+
+    def squared_norms(self, alphas: np.ndarray) -> np.ndarray:
+        """Of the penalised coefficients, (T, A)."""
+        return (self.z**2).T @ (self.gain(alphas) / (self.s[:, None] + alphas))
+
+    def residual_squares(self, alphas: np.ndarray) -> np.ndarray:
+        """On the training rows, (T, A)."""
+        return self.floor[:, None] + (self.z**2).T @ (alphas / (self.s[:, None] + alphas)) ** 2
+
+    def automatic_decays(self) -> np.ndarray:
+        low, high = (self.s.min(), self.s.max()) if len(self.s) else (self.frame.weight,) * 2
+        exponents = np.linspace(np.log(low / 1000), np.log(high * 1000), GRID_SIZE)
+        return np.concatenate([[0.0], np.exp(exponents) / self.frame.weight])
+
+    def path(self, alphas: np.ndarray, layout: Layout) -> Path:
+        """Models for `alphas`, then one more with no coefficients at all, which serves as the baseline."""
+        frame, z, gain = self.frame, self.z, self.gain(np.append(alphas, np.inf))
+        if not callable(self.basis):
+            return Path(layout, frame.scale, frame, self.basis, z, gain)
+        (rank, n_targets), n_models = z.shape, gain.shape[1]
+        require_memory(16 * len(frame.scale) * min(rank, n_targets * n_models), "Holding the coefficients")
+        if rank <= n_targets * n_models:
+            return Path(layout, frame.scale, frame, self.basis(np.eye(rank)), z, gain)
+        # There are fewer models than directions, so each model's coefficients become a direction of their own.
+        coefs = self.basis((z[:, :, None] * gain[:, None]).reshape(rank, -1))
+        of_target, of_strength = (
+            np.eye(n_targets).repeat(n_models, axis=0),
+            np.tile(np.eye(n_models), (n_targets, 1)),
+        )
+        return Path(layout, frame.scale, frame, coefs, of_target, of_strength)
+
+
+def is_near_zero(mean: np.ndarray, squares: np.ndarray, weight: float) -> bool:
+    return bool((weight * mean**2 <= 16 * squares)[squares > 0].all())

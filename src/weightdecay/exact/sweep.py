@@ -1,0 +1,100 @@
+"""`sweep_exact`: options in, a `Sweep` out."""
+
+from typing import Any
+
+import numpy as np
+
+from weightdecay.core import checks
+from weightdecay.core.arrays import Data, as_weights, held_out_data, training_data
+from weightdecay.core.backend import is_tensor, torch_device
+from weightdecay.core.errors import InputError
+from weightdecay.core.progress import Callback
+from weightdecay.core.sweep import Sweep
+from weightdecay.exact.solver import Scheme, solve
+from weightdecay.exact.source import ArraySource, Chunk, Source
+from weightdecay.exact.spectrum import Options
+from weightdecay.exact.splits import make_folds
+
+
+def sweep_exact(
+    X: Any,
+    y: Any,
+    *,
+    decays: Any = None,
+    cv: Any = None,
+    valid: Any = None,
+    groups: Any = None,
+    sample_weight: Any = None,
+    standardize: bool = True,
+    fit_intercept: bool = True,
+    seed: int = 0,
+    device: Any = None,
+    callback: Callback | None = None,
+) -> Sweep:
+    """The exact minimum of mean((Xw + b - y)²)/2 + decay·‖w‖²/2, and its held-out loss, at every strength.
+
+    Args:
+        X: (rows, features): an array, a DataFrame, a sparse matrix, a tensor, or a Dask array or frame.
+        y: (rows,) or (rows, targets).
+        decays: The strengths. By default 0 and 100 others that span the data's spectrum.
+        cv: "loo", a number of shuffled folds, a scikit-learn splitter, or pairs of row numbers. By default
+            the hold-out if `valid` is given, grouped folds if `groups` is, and otherwise leave-one-out.
+        valid: A held-out pair (X, y).
+        groups: A label for each row. No group is on both sides of a fold.
+        sample_weight: Weighs the fit and the losses. Rows of weight 0 are left out.
+        standardize: Penalise coefficients per standard deviation. Folds take their scales from training rows.
+        device: A PyTorch device, such as "cuda". A tensor on a card is used where it is.
+        callback: Called with a `Progress` event during long passes over the rows.
+
+    >>> sweep = sweep_exact([[0], [1], [2], [3]], [1, 3, 2, 6], decays=[0.25], standardize=False)
+    >>> sweep.valid_loss.round(6), sweep.model().coef.round(4)
+    (array([4.307574]), array([1.1667]))
+    """
+    grid = None if decays is None else checks.strengths(decays)
+    source = make_source(X, y, sample_weight, device)
+    source.callback = callback
+    scheme = make_scheme(source, cv, valid, groups, seed)
+    return solve(source, scheme, Options(bool(standardize), bool(fit_intercept)), grid).sweep
+
+
+def make_source(X: Any, y: Any, sample_weight: Any, device: Any) -> Source:
+    if device is None and is_tensor(X) and X.device.type != "cpu":
+        device = X.device
+    device = None if device is None else torch_device(device)
+    if hasattr(X, "__dask_graph__"):
+        from weightdecay.exact.cluster import dask_source
+
+        return dask_source(X, y, sample_weight, device)
+    data = training_data(X, y, keep_tensor=device is not None)
+    return array_source(data, as_weights(sample_weight, len(data.Y)), device)
+
+
+def array_source(data: Data, weights: np.ndarray | None, device: Any) -> ArraySource:
+    (n_rows, n_features), layout = data.X.shape, data.layout
+    chunk = Chunk(data.X, data.Y, weights, range(n_rows), layout.feature_names)
+    return ArraySource(
+        data=chunk,
+        n_rows=n_rows,
+        n_features=n_features,
+        n_targets=data.Y.shape[1],
+        layout=layout,
+        device=device,
+    )
+
+
+def make_scheme(source: Source, cv: Any, valid: Any, groups: Any, seed: int) -> Scheme:
+    seed = checks.whole_number("seed", seed, 0)
+    if valid is not None:
+        if cv is not None or groups is not None:
+            raise InputError(
+                "valid is a hold-out, so it can't be combined with cv or groups. Give one of them."
+            )
+        return array_source(
+            held_out_data(valid, source.layout, source.n_features, source.n_targets), None, source.device
+        )
+    if groups is None and (cv is None or (isinstance(cv, str) and cv == "loo")):
+        return None
+    y = source.data.Y if isinstance(source, ArraySource) else None
+    return make_folds(
+        cv, source.n_rows, groups, seed, y[:, 0] if y is not None and source.layout.flat_target else y
+    )
