@@ -44,11 +44,17 @@ def ridge(X, Y, w, alpha, scale, fit_intercept):
 def refits(X, y, decays, splits=None, weights=None, standardize=False, fit_intercept=True, precise=False):
     """Pooled held-out MSE (A, T), and the final coefficients (A, T, p). No `splits` means leave-one-out."""
     n = len(X)
-    X, Y, w = np.asarray(X, float), np.asarray(y, float).reshape(n, -1), np.ones(n) if weights is None else weights
+    X, Y, w = (
+        np.asarray(X, float),
+        np.asarray(y, float).reshape(n, -1),
+        np.ones(n) if weights is None else weights,
+    )
     if precise:
         X, Y, w = _exact(X), _exact(Y), _exact(w)
     overall = scales(X, w) if standardize else np.ones(X.shape[1])
-    pairs = [(np.delete(np.arange(n), i), np.array([i])) for i in range(n)] if splits is None else list(splits)
+    pairs = (
+        [(np.delete(np.arange(n), i), np.array([i])) for i in range(n)] if splits is None else list(splits)
+    )
     losses, coefs = [], []
     for decay in decays:
         alpha, total = float(decay) * w.sum(), 0
@@ -64,6 +70,8 @@ def refits(X, y, decays, splits=None, weights=None, standardize=False, fit_inter
 def problem(n, p, n_targets=None, seed=0, noise=0.5):
     """Correlated features with their own means and spreads."""
     rng = np.random.default_rng(seed)
-    X = (rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1))) * rng.uniform(0.5, 3, p) + rng.normal(size=p)
+    X = (rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1))) * rng.uniform(0.5, 3, p) + rng.normal(
+        size=p
+    )
     Y = X @ rng.normal(size=(p, n_targets or 1)) / p**0.5 + 2 + noise * rng.normal(size=(n, n_targets or 1))
     return X, Y if n_targets else Y[:, 0]

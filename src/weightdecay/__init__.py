@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from weightdecay.sgd.sweep import sweep_sgd as sweep_sgd
     from weightdecay.show.live import LivePlot as LivePlot
     from weightdecay.show.plots import plot as plot
+    from weightdecay.show.report import report as report
+    from weightdecay.tables.fit import fit_table as fit_table
+    from weightdecay.tables.model import load_model as load_model
 
 # Each name is imported on first use, so that `import weightdecay` loads nothing heavy.
 _HOMES = {
@@ -20,7 +23,10 @@ _HOMES = {
     "RidgeCV": "estimator.ridge",
     "Sweep": "core.sweep",
     "from_decay": "core.strength",
+    "fit_table": "tables.fit",
+    "load_model": "tables.model",
     "plot": "show.plots",
+    "report": "show.report",
     "sweep_exact": "exact.sweep",
     "sweep_sgd": "sgd.sweep",
     "synthetic": "core.synthetic",

@@ -23,6 +23,14 @@ class Layout:
     target_names: Names | None
     flat_target: bool
 
+    def feature_label(self, index: int) -> str:
+        return str(self.feature_names[index]) if self.feature_names else f"x{index}"
+
+    def target_label(self, index: int) -> str:
+        return (
+            str(self.target_names[index]) if self.target_names else "y" if self.flat_target else f"y{index}"
+        )
+
 
 @dataclass(frozen=True)
 class Data:

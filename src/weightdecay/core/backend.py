@@ -48,7 +48,7 @@ def like(values: np.ndarray, reference: Array) -> Array:
 
 
 def eigh(matrix: np.ndarray, device: Any) -> tuple[np.ndarray, np.ndarray]:
-    there = on_device(matrix, device)
+    there = on_device(matrix.T, device)  # the same matrix, in the order that LAPACK reads
     values, vectors = namespace(there).linalg.eigh(there)
     return host(values), host(vectors)
 

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,14 +55,24 @@ def strengths(values: Any, name: str = "decays") -> np.ndarray:
     return grid
 
 
-def require_memory(n_bytes: float, purpose: str) -> None:
-    """Refuse, before anything is allocated, work that can't fit."""
-    if n_bytes < _ALWAYS_FITS:
-        return
+def free_memory() -> float:
+    """Bytes that this process may still take, under a container's or the shell's limit too."""
     import psutil
 
-    free = psutil.virtual_memory().available
-    if n_bytes > free:
+    process = psutil.Process()
+    free, used = psutil.virtual_memory().available, process.memory_info()
+    if hasattr(process, "rlimit"):
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) > 0:
+                free = min(free, limit - taken)
+    with suppress(OSError, ValueError):
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss)
+    return free
+
+
+def require_memory(n_bytes: float, purpose: str) -> None:
+    """Refuse, before anything is allocated, work that can't fit."""
+    if n_bytes > _ALWAYS_FITS and n_bytes > (free := free_memory()):
         raise InputError(
             f"{purpose} would need about {n_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free."
         )

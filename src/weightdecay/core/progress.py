@@ -24,6 +24,7 @@ class Progress:
     total: int
     decays: np.ndarray | None = None
     history: History | None = None
+    stage: str = ""
 
 
 Callback = Callable[[Progress], object]

@@ -13,6 +13,7 @@ from weightdecay.core import notes, selection
 from weightdecay.core.checks import finite_number, one_of
 from weightdecay.core.errors import InputError
 from weightdecay.core.linear import HeldOutSample
+from weightdecay.core.origin import Origin
 from weightdecay.core.progress import History
 
 if TYPE_CHECKING:
@@ -55,9 +56,12 @@ class Sweep:
     history: History | None = None
     metrics: dict[str, Metric] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)  # what ran, automatic choices included
+    call: str = ""  # Python that repeats the run
     models: Models
     sample: HeldOutSample | None = None
     data_notes: tuple[str, ...] = ()  # findings about the input, which lead the verdict
+    origin: Origin | None = None
+    optimum: Sweep | None = None  # the exact answer that training is heading for
     n_targets: int = 1
     rule: str = "min"
     per_target: bool = False
@@ -122,6 +126,10 @@ class Sweep:
                 "Without held-out data no strength is chosen. Call model(decay), or pass valid=."
             )
         return self.model(self.decays[0])
+
+    def shown_index(self, target: int = 0) -> int:
+        """The strength that pictures and tables describe: the chosen one, or else the weakest usable one."""
+        return int(self.diverged.argmin() if self.best_index is None else self.best_index[target])
 
     def index_of(self, decay: float) -> int:
         """The position of a usable strength. The digits that `repr` prints are enough to name it."""

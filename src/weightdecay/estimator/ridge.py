@@ -81,7 +81,9 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         best_score = scores[best, np.arange(len(best))]
         self.alpha_ = ascending[best] if per_target else float(ascending[best[0]])
         self.best_score_ = best_score if per_target else float(best_score[0])
-        self.sweep_ = replace(sweep, per_target=per_target, fixed_index=index)
+        self.sweep_ = replace(
+            sweep, per_target=per_target, fixed_index=index, call="RidgeCV(...).fit(X, y).sweep_"
+        )
         self._adopt(sweep.models.model(index), dtype)
         if self.store_cv_results:
             self.cv_results_ = scoring.cv_results[..., order].reshape(*y.shape, -1).astype(dtype, copy=False)

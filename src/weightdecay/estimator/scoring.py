@@ -14,7 +14,7 @@ from weightdecay.core.linear import LinearModel
 from weightdecay.core.scaling import centre, shares
 from weightdecay.exact.fitter import Fitter
 from weightdecay.exact.residuals import Sampling
-from weightdecay.exact.rowsets import Everything
+from weightdecay.exact.rowsets import Everything, as_array
 from weightdecay.exact.solver import Solution, solve
 from weightdecay.exact.source import ArraySource, Chunk
 from weightdecay.exact.spectrum import Options
@@ -147,7 +147,7 @@ class Scoring:
             spectrum = fitter.fit(split.train, lambda _: self.alphas[0])
             assert spectrum is not None
             path = spectrum.path(self.alphas, source.layout)
-            test = source.data.take(np.asarray(split.test.rows.within(0, source.n_rows)))
+            test = source.data.take(as_array(split.test.rows.within(0, source.n_rows)))
             yield [
                 grade(path.model(np.full(source.n_targets, index)), test) for index in range(len(self.alphas))
             ]

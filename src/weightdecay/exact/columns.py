@@ -46,7 +46,7 @@ class Columns:
             else:
                 block, pending = middle.subtract_from(block), np.zeros(block.shape[1])
             factor = (self.norms[columns] > 0) / frame.scale[columns]
-            product[columns] = (host(block.T @ like(matrix, block)) - np.outer(pending, totals)) * factor[
+            product[columns] = (host(like(matrix.T, block) @ block).T - np.outer(pending, totals)) * factor[
                 :, None
             ]
 

@@ -14,6 +14,7 @@ from weightdecay.exact import wide
 from weightdecay.exact.fitter import Fitter
 from weightdecay.exact.moments import Moments
 from weightdecay.exact.residuals import Piece, Scorer
+from weightdecay.exact.rowsets import as_array
 from weightdecay.exact.source import Job, join
 from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Frame, Path
 from weightdecay.exact.splits import Folds, Split
@@ -121,7 +122,9 @@ def _from_shared_kernel(fitter: Fitter, split: Split, alphas: np.ndarray) -> Any
     chunk = replace(columns.chunk, X=kernel)
     position = np.full(source.n_rows, -1)
     position[chunk.numbers] = np.arange(len(chunk))
-    train, test = (position[part.rows.within(0, source.n_rows)] for part in (split.train, split.test))
+    train, test = (
+        position[as_array(part.rows.within(0, source.n_rows))] for part in (split.train, split.test)
+    )
     train, test = train[train >= 0], test[test >= 0]
     if len(train) == 0 or len(test) == 0:
         return None

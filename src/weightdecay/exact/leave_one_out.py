@@ -84,7 +84,7 @@ def _from_hat(
         if not members.any():
             continue
         gain = np.column_stack([numerator / (s[:, None] + alphas), np.ones(len(s))])
-        mixer = Mixer.of(gain, int(members.sum()) * z.shape[1] // 8, exact)
+        mixer = Mixer.of(gain, int(members.sum()) * z.shape[1], exact)
         for part in slices(int(members.sum()), 512):
             rows = np.flatnonzero(members)[part]
             Q, held = hat.U[rows].T, null[rows] * ~free[rows, None]

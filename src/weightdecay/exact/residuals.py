@@ -11,9 +11,8 @@ from weightdecay.core.linear import HeldOutSample
 from weightdecay.core.tally import Tally, tally
 from weightdecay.exact.source import Chunk
 from weightdecay.exact.sparse import subtract_sparse
-from weightdecay.exact.spectrum import EPSILON, Path
+from weightdecay.exact.spectrum import WORTH_COMPRESSING, Path, few_curves
 
-_WORTH_COMPRESSING = 10**8  # multiply-adds
 _PRODUCT_ROWS = 256
 _DEVICE_BLOCK_CELLS = 2**26
 
@@ -22,10 +21,7 @@ Blocks = Iterator[tuple[slice, Array]]
 
 @dataclass(frozen=True, eq=False)
 class Mixer:
-    """Applies a matrix of gains (k, A), held as `narrow @ wide`.
-
-    Gains are smooth in the strength, so a handful of curves reproduce them all to rounding.
-    """
+    """Applies a matrix of gains (k, A), held as `narrow @ wide` where that is cheaper."""
 
     narrow: np.ndarray
     wide: np.ndarray | None
@@ -33,13 +29,12 @@ class Mixer:
     @staticmethod
     def of(gain: np.ndarray, uses: int, exact: bool) -> "Mixer":
         """`uses` counts the vectors that it will meet. `exact` keeps tiny gains to full relative accuracy."""
-        if exact or uses * gain.size < _WORTH_COMPRESSING:
+        if exact or uses * gain.size < WORTH_COMPRESSING:
             return Mixer(gain, None)
-        _, singular, curves = np.linalg.svd(gain, full_matrices=False)
-        curves = curves[singular > 4 * EPSILON * singular[0]]
-        if curves.size + len(curves) * len(gain) > gain.size:
+        narrow, curves = few_curves(gain)
+        if narrow.size + curves.size > gain.size:
             return Mixer(gain, None)
-        return Mixer(gain @ curves.T, np.vstack([curves, np.ones(gain.shape[1])]))
+        return Mixer(narrow, np.vstack([curves, np.ones(gain.shape[1])]))
 
     def apply(self, base: Array, Q: Array, z: np.ndarray) -> Blocks:
         """base[t] + Σ gain[k, a]·z[k, t]·Q[k], as blocks (targets, A, m). Q is (k, m) and base is (T, m)."""

@@ -9,6 +9,10 @@ import numpy as np
 SHUFFLE_WINDOW = 2**20
 
 
+def as_array(rows: np.ndarray | range) -> np.ndarray:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+
 class RowSet(Protocol):
     def within(self, start: int, stop: int) -> np.ndarray | range:
         """The members from `start` up to `stop`, ascending."""
@@ -43,7 +47,7 @@ class AllBut:
 
     def within(self, start: int, stop: int) -> np.ndarray:
         kept = np.ones(stop - start, np.bool_)
-        kept[np.asarray(self.left_out.within(start, stop), np.intp) - start] = False
+        kept[as_array(self.left_out.within(start, stop)) - start] = False
         return np.flatnonzero(kept) + start
 
 

@@ -72,7 +72,7 @@ def solve(
         decays=grid,
         train_loss=np.maximum(spectrum.residual_squares(alphas).mean(axis=0), 0) / spectrum.frame.weight,
         weight_norm=np.sqrt(spectrum.squared_norms(alphas).sum(axis=0)),
-        dof=path.gain[:, :-1].sum(axis=0) if path.z is spectrum.z else spectrum.gain(alphas).sum(axis=0),
+        dof=spectrum.gain(alphas).sum(axis=0),
         diverged=np.zeros(len(grid), np.bool_),
         baseline_loss_by_target=tally.mean[:-1, -1] if options.fit_intercept else _baseline(source, scheme),
         models=path,

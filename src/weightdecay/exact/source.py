@@ -13,7 +13,7 @@ from weightdecay.core.backend import Array, host, on_device
 from weightdecay.core.checks import require_memory
 from weightdecay.core.progress import Callback, Progress
 from weightdecay.core.threads import in_threads, single_threaded_blas, thread_count
-from weightdecay.exact.rowsets import Everything, RowSet
+from weightdecay.exact.rowsets import Everything, RowSet, as_array
 
 _THREADED_WORK = 3 * 10**7  # multiply-adds in a pass
 _PART_WORK = 10**10  # a thread's share between two looks at Ctrl-C
@@ -36,7 +36,7 @@ class Chunk:
 
     @property
     def numbers(self) -> np.ndarray:
-        return np.arange(self.index.start, self.index.stop) if isinstance(self.index, range) else self.index
+        return as_array(self.index)
 
     def take(self, rows: slice | np.ndarray) -> "Chunk":
         index = self.index[rows] if isinstance(rows, slice) and rows.step is None else self.numbers[rows]
@@ -51,7 +51,9 @@ class Chunk:
         else:
             rows = numbers - first
             weights = None if self.weights is None else self.weights[rows]
-            chunk = Chunk(self.X[rows], self.Y[rows], weights, numbers, self.feature_names)
+            chunk = Chunk(
+                _rows_of(self.X, rows), _rows_of(self.Y, rows), weights, numbers, self.feature_names
+            )
         if chunk.weights is None or chunk.weights.all():
             return chunk
         chunk.require_finite()
@@ -63,6 +65,13 @@ class Chunk:
     def require_finite(self) -> None:
         require_finite(self.X, "X", self.feature_names, self.index)
         require_finite(self.Y, "y", None, self.index)
+
+
+def _rows_of(array: Array, rows: np.ndarray) -> Array:
+    quick = (
+        isinstance(array, np.ndarray) and array.flags.c_contiguous
+    )  # `take` would copy any other array whole
+    return array.take(rows, axis=0) if quick else array[rows]
 
 
 def join(chunks: Sequence[Chunk]) -> Chunk:
@@ -156,17 +165,20 @@ class Source(ABC):
         (chunks,) = self.run([Job(_keep, count, rows)])
         return None if chunks is None else join(chunks)
 
-    def _run_in_memory(
-        self, jobs: Sequence[Job], data: Chunk, callback: Callback | None = None
-    ) -> tuple[Any, ...]:
-        work = len(data) * (self.n_features + 32) * (self.n_features + 32 + 8 * self.n_targets)
-        threaded = self.device is None and work > _THREADED_WORK and self.n_features <= _WIDEST_THREADED
-        if self.device is not None or work <= _THREADED_WORK:
-            return run_on_part(jobs, self.device, data)
-        wave = thread_count() if threaded else 1
-        n_parts = wave * max(1, min(work // (wave * _PART_WORK), len(data) // (wave * 8192)))
-        parts = list(slices(len(data), -(-len(data) // n_parts)))
-        return add_up(lambda rows: run_on_part(jobs, None, data.take(rows)), parts, threaded, callback)
+
+def run_in_memory(
+    jobs: Sequence[Job], device: Any, data: Chunk, callback: Callback | None = None
+) -> tuple[Any, ...]:
+    """Like `run_on_part`, on all cores where that pays."""
+    n_features = data.X.shape[1]
+    work = len(data) * (n_features + 32) * (n_features + 32 + 8 * data.Y.shape[1])
+    if device is not None or work <= _THREADED_WORK:
+        return run_on_part(jobs, device, data)
+    threaded = n_features <= _WIDEST_THREADED
+    wave = thread_count() if threaded else 1
+    n_parts = wave * max(1, min(work // (wave * _PART_WORK), len(data) // (wave * 8192)))
+    parts = list(slices(len(data), -(-len(data) // n_parts)))
+    return add_up(lambda rows: run_on_part(jobs, None, data.take(rows)), parts, threaded, callback)
 
 
 def _keep(chunk: Chunk) -> list[Chunk]:
@@ -180,7 +192,7 @@ class ArraySource(Source):
     data: Chunk
 
     def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
-        return self._run_in_memory(jobs, self.data, self.callback)
+        return run_in_memory(jobs, self.device, self.data, self.callback)
 
     def gather(self, rows: RowSet, count: int) -> Chunk | None:
         chunk = self.data.members(rows.within(0, self.n_rows))
@@ -196,7 +208,7 @@ class StreamSource(Source):
     def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
         total = (None,) * len(jobs)
         for part in self.parts():
-            total = combine(total, self._run_in_memory(jobs, part))
+            total = combine(total, run_in_memory(jobs, self.device, part))
             if self.callback and len(part):
                 self.callback(Progress(part.index[-1] + 1, self.n_rows))
         return total

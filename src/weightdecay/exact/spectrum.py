@@ -19,6 +19,7 @@ from weightdecay.core.scaling import Centre
 EPSILON = 2.0**-52
 TOLERANCE = 2e-7  # on the fast route's relative error bound; results are promised to 1e-6
 GRID_SIZE = 100
+WORTH_COMPRESSING = 10**8  # multiply-adds with the gains
 
 
 @dataclass(frozen=True)
@@ -97,17 +98,27 @@ class Spectrum:
         frame, z, gain = self.frame, self.z, self.gain(np.append(alphas, np.inf))
         if not callable(self.basis):
             return Path(layout, frame.scale, frame, self.basis, z, gain)
-        (rank, n_targets), n_models = z.shape, gain.shape[1]
-        require_memory(16 * len(frame.scale) * min(rank, n_targets * n_models), "Holding the coefficients")
-        if rank <= n_targets * n_models:
+        rank, n_targets = z.shape
+        narrow, curves = gain, np.eye(gain.shape[1])
+        if self.noise and len(frame.scale) * gain.size > WORTH_COMPRESSING:
+            narrow, curves = few_curves(gain)
+        count = n_targets * len(curves)
+        require_memory(16 * len(frame.scale) * min(rank, count), "Holding the coefficients")
+        if rank <= count:
             return Path(layout, frame.scale, frame, self.basis(np.eye(rank)), z, gain)
-        # There are fewer models than directions, so each model's coefficients become a direction of their own.
-        coefs = self.basis((z[:, :, None] * gain[:, None]).reshape(rank, -1))
-        of_target, of_strength = (
-            np.eye(n_targets).repeat(n_models, axis=0),
-            np.tile(np.eye(n_models), (n_targets, 1)),
-        )
-        return Path(layout, frame.scale, frame, coefs, of_target, of_strength)
+        # The models span fewer directions than the data, so those become the basis.
+        basis = self.basis((z[:, :, None] * narrow[:, None]).reshape(rank, count))
+        of_target = np.eye(n_targets).repeat(len(curves), axis=0)
+        return Path(layout, frame.scale, frame, basis, of_target, np.tile(curves, (n_targets, 1)))
+
+
+def few_curves(gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Factors (k, K) and (K, A) of the gains. These are smooth in the strength, so a small K is exact to rounding."""
+    sizes = np.abs(gain).max(axis=0)
+    shapes = gain / np.where(sizes > 0, sizes, 1)
+    _, singular, curves = np.linalg.svd(np.linalg.qr(shapes, mode="r"), full_matrices=False)
+    curves = curves[singular >= 4 * EPSILON * singular[0]]
+    return shapes @ curves.T, curves * sizes
 
 
 def is_near_zero(mean: np.ndarray, squares: np.ndarray, weight: float) -> bool:

@@ -12,7 +12,7 @@ from weightdecay.core.checks import whole_number
 from weightdecay.core.errors import InputError
 from weightdecay.exact.rowsets import AllBut, Everything, Listed, RowSet, ShuffledFold, Span, fold_sizes
 
-GROUP_FOLDS = 5
+DEFAULT_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +69,20 @@ def consecutive_folds(cv: int, n_rows: int) -> Folds:
     return _each_against_the_rest(spans, sizes)
 
 
+def forward_folds(times: np.ndarray, cv: Any) -> Folds:
+    """Each fold tests on a later period than it trains on, and no moment is on both sides."""
+    moments, codes = np.unique(times, return_inverse=True)
+    if len(moments) < 2:
+        raise InputError("Folds in time need at least 2 different times, and every row has the same one.")
+    later = len(moments) - 1
+    n_folds = _fold_count(cv, later, "times after the first") if cv is not None else min(DEFAULT_FOLDS, later)
+    period = np.arange(n_folds + 1).repeat(fold_sizes(len(moments), n_folds + 1))[codes]
+    pairs = (
+        (np.flatnonzero(period < fold), np.flatnonzero(period == fold)) for fold in range(1, n_folds + 1)
+    )
+    return listed_folds(pairs, len(times))
+
+
 def _fold_count(cv: Any, available: int, units: str) -> int:
     if whole_number("cv", cv, 2) > available:
         raise InputError(f"cv={cv} asks for more folds than there are {units} ({available}).")
@@ -93,7 +107,7 @@ def _group_folds(groups: np.ndarray, cv: Any, seed: int) -> Folds:
         raise InputError(f"groups has a missing value at row {codes.argmin()} (counted from 0).")
     if len(names) < 2:
         raise InputError("Grouped folds need at least 2 groups, and every row is in the same one.")
-    wanted = len(names) if cv == "loo" else min(GROUP_FOLDS, len(names)) if cv is None else cv
+    wanted = len(names) if cv == "loo" else min(DEFAULT_FOLDS, len(names)) if cv is None else cv
     folds = [(0, fold) for fold in range(_fold_count(wanted, len(names), "groups"))]
     sizes, fold_of = np.bincount(codes), np.empty(len(names), np.intp)
     shuffled = np.random.default_rng(seed).permutation(len(names))
@@ -113,11 +127,14 @@ def listed_folds(pairs: Iterable[Any], n_rows: int) -> Folds:
     for number, (train_rows, test_rows) in enumerate(pairs):
         train = _row_numbers(train_rows, n_rows, f"training set of split {number}")
         test = _row_numbers(test_rows, n_rows, f"test set of split {number}")
-        is_rest = len(train) + len(test) == n_rows and np.array_equal(
-            train, AllBut(Listed(test)).within(0, n_rows)
+        held_out: RowSet = Listed(test)
+        if test[-1] - test[0] + 1 == len(test) and np.diff(test).all():
+            held_out = Span(int(test[0]), int(test[-1]) + 1)  # read in place, with no copy
+        rest = AllBut(held_out)
+        is_rest = len(train) + len(test) == n_rows and np.array_equal(train, rest.within(0, n_rows))
+        splits.append(
+            Split(Subset(rest if is_rest else Listed(train), len(train)), Subset(held_out, len(test)))
         )
-        rows: RowSet = AllBut(Listed(test)) if is_rest else Listed(train)
-        splits.append(Split(Subset(rows, len(train)), Subset(Listed(test), len(test))))
         tests.append(test)
     if not splits:
         raise InputError("cv gave no splits. A generator can be used only once.")

@@ -1,5 +1,6 @@
 """`sweep_exact`: options in, a `Sweep` out."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from weightdecay.core.backend import is_tensor, torch_device
 from weightdecay.core.errors import InputError
 from weightdecay.core.progress import Callback
 from weightdecay.core.sweep import Sweep
+from weightdecay.core.text import call_text
 from weightdecay.exact.solver import Scheme, solve
 from weightdecay.exact.source import ArraySource, Chunk, Source
 from weightdecay.exact.spectrum import Options
@@ -54,7 +56,10 @@ def sweep_exact(
     source = make_source(X, y, sample_weight, device)
     source.callback = callback
     scheme = make_scheme(source, cv, valid, groups, seed)
-    return solve(source, scheme, Options(bool(standardize), bool(fit_intercept)), grid).sweep
+    options = Options(bool(standardize), bool(fit_intercept))
+    objects = {"decays": decays, "cv": cv, "valid": valid, "groups": groups, "sample_weight": sample_weight}
+    call = call_text("sweep_exact", "X, y", objects | {"device": device}, **vars(options), seed=seed)
+    return replace(solve(source, scheme, options, grid).sweep, call=call)
 
 
 def make_source(X: Any, y: Any, sample_weight: Any, device: Any) -> Source:

@@ -21,6 +21,7 @@ from weightdecay.core.linear import SAMPLE_TARGETS, HeldOutSample, StoredPath, s
 from weightdecay.core.progress import Callback, History
 from weightdecay.core.sweep import Sweep
 from weightdecay.core.tally import tally
+from weightdecay.core.text import call_text
 from weightdecay.sgd import automatic
 from weightdecay.sgd.trainer import Schedule, Trainer
 
@@ -118,6 +119,13 @@ def sweep_sgd(
         )
         intercepts = (trainer.bias - np.vecdot(coefs, shift, dtype=np.float64)).astype(dtype)
 
+    settings = {
+        "epochs": epochs,
+        "lr": lr,
+        "batch_size": batch_size,
+        "standardize": bool(standardize),
+        "seed": seed,
+    }
     return Sweep(
         decays=grid,
         train_loss=history.train_loss[-1],
@@ -126,14 +134,17 @@ def sweep_sgd(
         history=history,
         models=StoredPath(train.layout, scale, coefs, intercepts),
         n_targets=n_targets,
-        settings={
-            "engine": "sgd",
-            "epochs": epochs,
-            "lr": lr,
-            "batch_size": batch_size,
-            "standardize": bool(standardize),
-            "seed": seed,
-        },
+        settings={"engine": "sgd", **settings}
+        | ({"validation": f"{len(held_Y):,} held-out rows"} if held_out else {}),
+        call=call_text(
+            "sweep_sgd",
+            "X, y",
+            {"valid": valid, "decays": decays, "coef_init": coef_init, "intercept_init": intercept_init},
+            **settings,
+            init_std=init_std or None,
+            shuffle=None if shuffle else False,
+            eval_every=eval_every,
+        ),
         **scores,
     )
 

@@ -1,0 +1,77 @@
+"""`weightdecay fit`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from weightdecay.cli import options as o
+from weightdecay.cli.output import deliver, progress_display
+from weightdecay.core.files import require_writable
+
+
+def fit(
+    data: o.Data,
+    target: o.Targets,
+    cv: Annotated[
+        str | None, Option(metavar="loo|K", help="Leave-one-out (the default), or K folds.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COL", help="Keep rows that share this value in one fold.")
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="COL", help="Test each fold on later rows than it trains on.")
+    ] = None,
+    weight: Annotated[str | None, Option(metavar="COL", help="Weigh each row by this column.")] = None,
+    per_target: Annotated[bool, Option("--per-target", help="Choose a decay for each target.")] = False,
+    decay: o.Decays = None,
+    rule: o.Rule = "min",
+    drop: o.Drop = None,
+    categorical: o.Categorical = None,
+    numeric: o.Numeric = None,
+    test: o.Test = None,
+    standardize: o.Standardize = True,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header_row: o.HeaderRow = None,
+    date_order: o.DateOrder = None,
+    device: Annotated[
+        str | None, Option(metavar="D", help="Compute on a PyTorch device, such as cuda.")
+    ] = None,
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler, or local to start one.")
+    ] = None,
+    seed: o.Seed = 0,
+    out: o.Out = None,
+    as_json: o.Json = False,
+) -> None:
+    """Find the best decay for a table exactly, and save the model and a report."""
+    from weightdecay.tables.dialect import ReadOptions
+    from weightdecay.tables.fit import fit_table
+    from weightdecay.tables.result import OUTPUTS
+
+    require_writable(out or ".", OUTPUTS if out else (), [data, test])
+    with progress_display() as callback:
+        result = fit_table(
+            data,
+            target,
+            decays=decay,
+            cv=cv and (int(cv) if cv.isdecimal() else cv.lower()),
+            group=group,
+            time=time,
+            weight=weight,
+            per_target=per_target,
+            rule=rule,
+            drop=drop,
+            categorical=categorical,
+            numeric=numeric,
+            test=test,
+            standardize=standardize,
+            seed=seed,
+            device=device,
+            cluster=cluster,
+            callback=callback,
+            **vars(ReadOptions(encoding, sheet, separator, decimal, header_row, date_order)),
+        )
+    deliver(result, "fit", out, as_json)

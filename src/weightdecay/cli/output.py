@@ -1,0 +1,122 @@
+"""Results to standard output, progress to standard error, and files to their folder."""
+
+import json
+import math
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from weightdecay.core.files import new_folder, write_files
+from weightdecay.core.text import printable
+
+if TYPE_CHECKING:
+    from weightdecay.core.progress import Callback, Progress
+    from weightdecay.tables.result import TableFit
+
+_QUIET_SECONDS = 0.5  # work that ends sooner shows no progress
+_LOG_SECONDS = 3.0  # between lines, when standard error is not a terminal
+
+
+@contextmanager
+def progress_display() -> Iterator["Callback"]:
+    on_terminal, bar, task = sys.stderr.isatty(), None, None
+    due = time.monotonic() + (_QUIET_SECONDS if on_terminal else _LOG_SECONDS)
+
+    def show(event: "Progress") -> None:
+        nonlocal due, bar, task
+        if time.monotonic() < due:
+            return
+        stage = event.stage or "Working"
+        text = (
+            f"{stage}: {event.done:,} of {event.total:,}" if event.total else f"{stage}: {event.done:,} rows"
+        )
+        if not on_terminal:
+            print(text, file=sys.stderr)
+            due = time.monotonic() + _LOG_SECONDS
+            return
+        if bar is None:
+            from rich import console, progress
+
+            columns = "{task.description}", progress.BarColumn(), progress.TimeElapsedColumn()
+            bar = stack.enter_context(
+                progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
+            )
+            task = bar.add_task(text, total=None)
+        bar.update(task, description=text, completed=event.done, total=event.total or None)
+
+    with ExitStack() as stack:
+        yield show
+
+
+def print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(_finite(content), allow_nan=False), flush=True)
+
+
+def _finite(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def save(contents: dict[str, bytes], out: Path | None, purpose: str) -> Path:
+    folder = new_folder(purpose) if out is None else out
+    write_files(folder, contents)
+    return folder
+
+
+def deliver(result: "TableFit", purpose: str, out: Path | None, as_json: bool, **more_files: bytes) -> None:
+    """Write a fit's files, then print it."""
+    from weightdecay.show.terminal import screen
+
+    assert result.sweep.origin is not None
+    origin = replace(result.sweep.origin, command=shlex.join(["weightdecay", *sys.argv[1:]]))
+    result = replace(result, sweep=replace(result.sweep, origin=origin))
+    contents = result.files() | more_files
+    folder = save(contents, out, purpose)
+    if as_json:
+        for line in origin.summary:
+            print(printable(line), file=sys.stderr)
+        print_json(_as_json(result) | {"out": str(folder)})
+    else:
+        print(f"{screen(result.sweep)}\n\nWrote {', '.join(contents)} to {printable(folder)}", flush=True)
+
+
+def _as_json(result: "TableFit") -> dict[str, Any]:
+    sweep, model, origin = result.sweep, result.model, result.sweep.origin
+    assert origin is not None
+
+    def by_target(values: Any) -> dict[str, Any]:
+        return dict(zip(model.targets, values, strict=True))
+
+    fields = (
+        "decays",
+        "train_loss",
+        "valid_loss",
+        "valid_se",
+        "weight_norm",
+        "diverged",
+        "baseline_loss",
+        "notes",
+    )
+    content = {"n_rows": origin.n_rows, "n_features": len(model.features), "left_out": origin.left_out}
+    content |= {name: getattr(sweep, name) for name in fields} | {
+        "best_decay": by_target(sweep.best_decay) if sweep.per_target else sweep.best_decay,
+        "intercept": by_target(model.intercept),
+        "coef": by_target(dict(zip(model.features, row, strict=True)) for row in model.coef.tolist()),
+        "settings": sweep.settings,
+    }
+    if sweep.optimum is not None:
+        content["exact"] = {
+            name: getattr(sweep.optimum, name) for name in ("train_loss", "valid_loss", "weight_norm")
+        }
+    if origin.test is not None:
+        content["test_loss"] = by_target(origin.test.loss)
+    return content

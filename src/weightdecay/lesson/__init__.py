@@ -1,0 +1,1 @@
+"""The chapter's experiment without PyTorch, behind `weightdecay demo`."""

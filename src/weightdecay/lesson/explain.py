@@ -1,0 +1,116 @@
+"""The experiment in words, numbers and a picture."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from weightdecay.core.sweep import Sweep
+from weightdecay.core.text import figure
+from weightdecay.lesson.run import Experiment, Replay
+from weightdecay.show import panels
+from weightdecay.show.plots import as_png, grid
+from weightdecay.show.terminal import aligned, paragraph
+
+_RESULTS = ("decays", "train_loss", "valid_loss", "weight_norm")
+
+
+def text(experiment: Experiment) -> str:
+    ((X, _), (X_test, _)), settings = experiment.data, experiment.settings
+    sections = [
+        paragraph(
+            f"{len(X):,} training rows, {len(X_test):,} test rows, {X.shape[1]:,} features; {settings.epochs:,} epochs, "
+            f"lr {settings.lr:g}, batch {settings.batch_size}, a random start with sd {settings.init_std:g}."
+        ),
+        "From scratch: the penalty is in the loss (half squared error)\n" + _table(experiment.scratch),
+        "Concise: weight_decay is in the optimizer (squared error; the bias starts random too)\n"
+        + _table(experiment.concise),
+    ]
+    if experiment.scratch.optimum is not None:
+        sections.append(
+            paragraph(
+                "The exact columns show the optimum that training at that decay heads for."
+                + " With no decay, SGD also keeps the part of its start that the training rows never see."
+                * (len(X) < X.shape[1])
+            )
+        )
+    if experiment.scratch.diverged.any() or experiment.concise.diverged.any():
+        sections.append(paragraph("A run diverges when its steps overshoot. Try a smaller --lr."))
+    sections.append("What does the decay buy?\n" + paragraph(_baseline(experiment), "  "))
+    if experiment.replay is not None:
+        sections.append(
+            "Is the optimizer's decay in the loss?\n"
+            + paragraph(_answer(experiment.replay, settings.lr), "  ")
+        )
+    return "\n\n".join(sections)
+
+
+def _table(sweep: Sweep) -> str:
+    columns: dict[str, Any] = {
+        "train loss": sweep.train_loss,
+        "test loss": sweep.valid_loss,
+        "norm of w": sweep.weight_norm,
+    }
+    cells = {
+        name: ["diverged" if lost else figure(v) for v, lost in zip(values, sweep.diverged, strict=True)]
+        for name, values in columns.items()
+    }
+    if sweep.optimum is not None and sweep.optimum.valid_loss is not None:
+        cells["exact: test loss"] = list(map(figure, sweep.optimum.valid_loss))
+        cells["exact: norm"] = list(map(figure, sweep.optimum.weight_norm))
+    rows = zip((f"{decay:g}" for decay in sweep.decays), *cells.values(), strict=True)
+    return aligned([["decay", *cells], *map(list, rows)])
+
+
+def _baseline(experiment: Experiment) -> str:
+    sweep, zero_start = experiment.scratch, experiment.zero_start_loss
+    assert sweep.baseline_loss is not None and sweep.valid_loss is not None
+    words = (
+        f"In half squared error, predicting the mean scores {figure(sweep.baseline_loss)}, "
+        f"and a zero start without decay {figure(zero_start)}."
+    )
+    if sweep.best_index is None:
+        return words
+    best = sweep.valid_loss[sweep.best_index[0]]
+    words += f" The best run above scores {figure(best)}."
+    if sweep.decays[0] == 0 and sweep.valid_loss[0] - zero_start > max(zero_start - best, 0.1 * zero_start):
+        words += " So here the decay mostly erases the random start."
+    return words
+
+
+def _answer(replay: Replay, lr: float) -> str:
+    return (
+        f"No: it adds decay × w to the gradient, and never to the reported loss. With weight_decay={2 * replay.decay:g}, "
+        f"the first batch reports a loss of {figure(replay.loss)}, without the penalty of {figure(replay.penalty)}. "
+        f"Its step adds decay × w (length {figure(replay.decay_norm)}) to the loss's gradient (length "
+        f"{figure(replay.gradient_norm)}). That is the penalty's own gradient, so with the ½ matched both ways take the "
+        f"same steps: after {replay.steps:,} of them, the optimizer (weight_decay={2 * replay.decay:g}, lr={lr / 2:g}) "
+        f"and the penalty (decay {replay.decay:g}, lr={lr:g}) differ by at most {replay.gap:.1e} in any weight."
+    )
+
+
+def picture(experiment: Experiment) -> bytes:
+    canvas = Figure()
+    runs = (
+        (experiment.scratch, "From scratch", "half squared error"),
+        (experiment.concise, "Concise", "squared error"),
+    )
+    for ax, (sweep, title, units) in zip(grid(canvas, 1, 2)[0], runs, strict=True):
+        assert sweep.history is not None and sweep.baseline_loss is not None
+        shown = panels.spread_out(len(sweep.decays), 6)
+        panels.draw_history(ax, sweep.decays, sweep.history, shown, units, "test")
+        ax.set_title(title, fontsize=10, y=1.0)
+    return as_png(canvas)
+
+
+def as_json(experiment: Experiment) -> dict[str, Any]:
+    def results(sweep: Sweep) -> dict[str, Any]:
+        found = {name: getattr(sweep, name) for name in (*_RESULTS, "diverged", "baseline_loss")}
+        return found | (
+            {"exact": {name: getattr(sweep.optimum, name) for name in _RESULTS}} if sweep.optimum else {}
+        )
+
+    return {
+        "scratch": results(experiment.scratch) | {"zero_start_loss": experiment.zero_start_loss},
+        "concise": results(experiment.concise),
+        "same_steps": experiment.replay and vars(experiment.replay),
+    }

@@ -1,0 +1,169 @@
+"""Each picture of a sweep, drawn on given axes."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+
+from weightdecay.core.linear import LinearPath
+from weightdecay.core.progress import History
+from weightdecay.core.sweep import Sweep
+from weightdecay.show import style
+
+_CURVES = 4  # strengths whose training curves are drawn
+_NAMED, _UNNAMED = 6, 60  # coefficient paths
+_PATH_POINTS = 120
+_HIGHEST = 1e30  # of a diverging loss that is still drawn
+
+
+def spread_out(count: int, most: int) -> np.ndarray:
+    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
+
+
+def draw_history(
+    ax: Axes,
+    decays: np.ndarray,
+    history: History,
+    shown: np.ndarray,
+    ylabel: str = "loss",
+    other: str = "held-out",
+) -> None:
+    curves = {"train": history.train_loss, other: history.valid_loss}
+    dashes = {"train": "--", other: "-"}
+    drawn = {
+        name: np.where(loss < _HIGHEST, loss, np.nan)[:, shown]
+        for name, loss in curves.items()
+        if loss is not None
+    }
+    marker = "o" if len(history.epochs) == 1 else None
+    for name, loss in drawn.items():
+        for column, colour in zip(loss.T, style.COLOURS, strict=False):
+            ax.plot(history.epochs, column, dashes[name], color=colour, marker=marker, linewidth=1.4)
+    style.value_axis(ax, np.concatenate(list(drawn.values())), always_log=True)
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    handles = [Line2D([], [], color=colour) for colour in style.COLOURS[: len(shown)]]
+    handles += [Line2D([], [], color=style.GREY, linestyle=dashes[name]) for name in drawn]
+    style.legend(ax, handles, [*(f"decay {decays[index]:.3g}" for index in shown), *drawn])
+    style.finish(ax, "Loss during training", "epoch", ylabel)
+
+
+def loss_label(sweep: Sweep) -> str:
+    return "mean squared error" if isinstance(sweep.models, LinearPath) else "loss"
+
+
+def curves(ax: Axes, sweep: Sweep) -> None:
+    assert sweep.history is not None
+    usable = np.flatnonzero(~sweep.diverged | sweep.diverged.all())
+    if len(usable) > _CURVES:
+        usable = np.union1d(usable[spread_out(len(usable), _CURVES - 1)], [sweep.shown_index()])
+    draw_history(ax, sweep.decays, sweep.history, usable, loss_label(sweep))
+
+
+def _by_strength(
+    ax: Axes, sweep: Sweep, values: np.ndarray, label: str, colour: str, dash: str = "-"
+) -> np.ndarray:
+    values = np.where(sweep.diverged, np.nan, values)
+    marker = "o" if len(values) <= 12 else None
+    ax.plot(sweep.decays, values, dash, color=colour, marker=marker, markersize=3.5, label=label)
+    return values
+
+
+def _mark_choice(ax: Axes, sweep: Sweep) -> None:
+    chosen = [] if sweep.best_index is None else np.unique(sweep.best_decay)
+    label = f"chosen: {chosen[0]:.3g}" if len(chosen) == 1 else "chosen, by target"
+    for position, decay in enumerate(chosen):
+        ax.axvline(decay, color="black", linewidth=0.9, linestyle="-.", label=None if position else label)
+    if sweep.diverged.any():
+        lost = sweep.decays[sweep.diverged]
+        ax.plot(
+            lost,
+            np.full(len(lost), 0.97),
+            "x",
+            color="red",
+            transform=ax.get_xaxis_transform(),
+            label="diverged",
+        )
+    style.decay_axis(ax, sweep.decays)
+
+
+def loss(ax: Axes, sweep: Sweep) -> None:
+    values, floor = [_by_strength(ax, sweep, sweep.train_loss, "train", style.TRAIN, "--")], 0.0
+    if sweep.valid_loss is not None:
+        held_out = _by_strength(ax, sweep, sweep.valid_loss, "held-out", style.HELD_OUT)
+        values.append(held_out)
+        floor = np.fmin.reduce(held_out, initial=np.inf) / 100  # a perfect fit would flatten the rest
+        if sweep.valid_se is not None:
+            band = held_out - sweep.valid_se, held_out + sweep.valid_se
+            ax.fill_between(
+                sweep.decays, *band, color=style.HELD_OUT, alpha=0.15, linewidth=0, label="± 1 s.e."
+            )
+    if sweep.optimum is not None and sweep.optimum.valid_loss is not None:
+        values.append(
+            _by_strength(ax, sweep.optimum, sweep.optimum.valid_loss, "held-out, exact", style.EXACT, ":")
+        )
+    if sweep.baseline_loss is not None:
+        ax.axhline(sweep.baseline_loss, color=style.GREY, linewidth=0.9, label="predicting the mean")
+        values.append(np.array([sweep.baseline_loss]))
+    _mark_choice(ax, sweep)
+    style.value_axis(ax, np.concatenate(values), floor=floor)
+    style.legend(ax, *ax.get_legend_handles_labels())
+    style.finish(ax, "Loss by strength", "decay", loss_label(sweep))
+
+
+def norm(ax: Axes, sweep: Sweep) -> None:
+    values = _by_strength(ax, sweep, sweep.weight_norm, "trained", style.TRAIN)
+    if sweep.optimum is not None:
+        values = np.append(
+            values, _by_strength(ax, sweep.optimum, sweep.optimum.weight_norm, "exact", style.EXACT, ":")
+        )
+        style.legend(ax, *ax.get_legend_handles_labels())
+    _mark_choice(ax, sweep)
+    style.value_axis(ax, values)
+    style.finish(ax, "Weight norm by strength", "decay", "‖w‖")
+
+
+def coefficients(ax: Axes, sweep: Sweep, target: int = 0) -> None:
+    """The paths of the coefficients that are largest at the chosen strength, as they were penalised."""
+    path = sweep.models
+    assert isinstance(path, LinearPath)
+    usable = np.flatnonzero(~sweep.diverged)
+    if len(usable):
+        chosen = sweep.shown_index(target)
+        index = np.union1d(usable[spread_out(len(usable), _PATH_POINTS)], [chosen])
+        coefs = path.parameters(index, np.full(len(index), target))[0] * path.scale
+        largest = np.argsort(-np.abs(coefs[index.searchsorted(chosen)]), kind="stable")[: _NAMED + _UNNAMED]
+        decays, named = sweep.decays[index], largest[:_NAMED]
+        others = [np.column_stack([decays, coefs[:, feature]]) for feature in largest[_NAMED:]]
+        ax.add_collection(LineCollection(others, colors="#cccccc", linewidths=0.6))
+        marker = "o" if len(index) == 1 else None
+        lines = [
+            ax.plot(decays, coefs[:, f], color=c, marker=marker)[0]
+            for f, c in zip(named, style.COLOURS, strict=False)
+        ]
+        style.legend(ax, lines, [path.layout.feature_label(feature) for feature in named], loc="upper right")
+    _mark_choice(ax, sweep)
+    title = "Coefficient path" + (
+        f" (target {target + 1} of {sweep.n_targets})" if sweep.n_targets > 1 else ""
+    )
+    style.finish(
+        ax, title, "decay", "coefficient per sd" if sweep.settings.get("standardize") else "coefficient"
+    )
+
+
+def predictions(ax: Axes, sweep: Sweep, target: int = 0) -> None:
+    truth, residual = _sampled(sweep, target)
+    ax.plot(truth - residual, truth, ".", color=style.TRAIN, alpha=0.55, markersize=4)
+    ax.axline((truth.mean(), truth.mean()), slope=1, color=style.GREY, linewidth=0.9)
+    style.finish(ax, f"Held-out predictions ({len(truth)} rows)", "predicted", "true")
+
+
+def residuals(ax: Axes, sweep: Sweep, target: int = 0) -> None:
+    truth, residual = _sampled(sweep, target)
+    ax.plot(truth - residual, residual, ".", color=style.HELD_OUT, alpha=0.55, markersize=4)
+    ax.axhline(0, color=style.GREY, linewidth=0.9)
+    style.finish(ax, "Held-out residuals", "predicted", "true − predicted")
+
+
+def _sampled(sweep: Sweep, target: int) -> tuple[np.ndarray, np.ndarray]:
+    assert sweep.sample is not None
+    return sweep.sample.truth[target], sweep.sample.residuals[target, sweep.shown_index(target)]

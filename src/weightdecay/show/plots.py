@@ -1,0 +1,71 @@
+"""`plot`: a sweep's pictures side by side."""
+
+from collections.abc import Callable, Sequence
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from weightdecay.core.checks import one_of
+from weightdecay.core.errors import InputError
+from weightdecay.core.linear import LinearPath
+from weightdecay.core.sweep import Sweep
+from weightdecay.show import panels as draw
+
+PANEL_SIZE = (4.4, 3.3)  # inches
+_MARGINS = {"left": 0.8, "right": 0.15, "bottom": 0.5, "top": 0.35}  # inches around each panel's axes
+
+
+def available_panels(sweep: Sweep) -> dict[str, Callable[[Axes, Sweep], None]]:
+    found: dict[str, Callable[[Axes, Sweep], None]] = {} if sweep.history is None else {"curves": draw.curves}
+    found |= {"loss": draw.loss, "norm": draw.norm}
+    return found | ({"coefficients": draw.coefficients} if isinstance(sweep.models, LinearPath) else {})
+
+
+def plot(sweep: Sweep, ax: Any = None, *, panels: str | Sequence[str] | None = None) -> Figure:
+    """Draw a sweep, and return the figure.
+
+    Args:
+        ax: Your own axes, one or several. They get the panels in order, as far as they go.
+        panels: Any of "curves" (loss by epoch), "loss" and "norm" (by strength) and "coefficients".
+            By default all that the sweep has.
+    """
+    available = available_panels(sweep)
+    names = list(available) if panels is None else [panels] if isinstance(panels, str) else list(panels)
+    for name in names:
+        one_of("A panel of this sweep", name, available)
+    if ax is None:
+        from matplotlib import pyplot as plt
+
+        columns = 2 if len(names) == 4 else max(len(names), 1)
+        ax = grid(plt.figure(), max(len(names) // columns, 1), columns)
+    axes = np.ravel(ax)
+    if len(axes) == 0 or not all(isinstance(each, Axes) for each in axes):
+        raise InputError("ax must be Matplotlib axes, one or a sequence.")
+    for each, name in zip(axes, names, strict=False):
+        available[name](each, sweep)
+    return axes[0].get_figure(root=True)
+
+
+def grid(figure: Figure, rows: int, columns: int) -> np.ndarray:
+    """Axes with fixed margins, which draw in half the time of an automatic layout."""
+    (width, height), m = PANEL_SIZE, _MARGINS
+    figure.set_size_inches(columns * width, rows * height)
+    across, down = m["left"] + m["right"], m["top"] + m["bottom"]
+    spacing = {
+        "left": m["left"] / (columns * width),
+        "right": 1 - m["right"] / (columns * width),
+        "bottom": m["bottom"] / (rows * height),
+        "top": 1 - m["top"] / (rows * height),
+        "wspace": across / (width - across),
+        "hspace": down / (height - down),
+    }
+    return figure.subplots(rows, columns, squeeze=False, gridspec_kw=spacing)
+
+
+def as_png(figure: Figure) -> bytes:
+    picture = BytesIO()
+    figure.savefig(picture, format="png", dpi=110, pil_kwargs={"compress_level": 3})
+    return picture.getvalue()

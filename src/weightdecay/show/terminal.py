@@ -1,0 +1,64 @@
+"""A sweep on a table, as one screen of plain text."""
+
+import textwrap
+from shutil import get_terminal_size
+
+from rich.cells import cell_len
+
+from weightdecay.core.linear import LinearPath
+from weightdecay.core.sweep import Sweep
+from weightdecay.core.text import counted, figure, printable
+from weightdecay.show import digest
+
+_TARGETS = 8
+_COEFFICIENTS = 6  # over all targets
+_WIDEST = 110
+
+
+def paragraph(text: str, indent: str = "") -> str:
+    width = max(min(get_terminal_size().columns, _WIDEST), 30)
+    hanging = " " * len(indent) or "  "
+    options = {"break_long_words": False, "break_on_hyphens": False}
+    return textwrap.fill(printable(text), width, initial_indent=indent, subsequent_indent=hanging, **options)
+
+
+def aligned(rows: list[list[str]]) -> str:
+    """The first column to the left and the others to the right, with wide characters counted twice."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = [row[0] + pads[0], *(pad + cell for pad, cell in zip(pads[1:], row[1:], strict=True))]
+        lines.append(("  " + "  ".join(cells)).rstrip())
+    return "\n".join(lines)
+
+
+def screen(sweep: Sweep) -> str:
+    assert sweep.origin is not None and isinstance(sweep.models, LinearPath)
+    scores = aligned(digest.score_table(sweep)[: _TARGETS + 1])
+    if sweep.n_targets > _TARGETS:
+        scores += f"\n  ({sweep.n_targets - _TARGETS} more targets are in the report)"
+    sections = [
+        "\n".join(map(paragraph, sweep.origin.summary)),
+        f"{paragraph(digest.choice_sentence(sweep))}\n{scores}",
+    ]
+
+    shown = min(sweep.n_targets, 2)
+    for target in range(shown):
+        rows = [
+            [
+                f"Largest effects on {printable(sweep.models.layout.target_label(target), 30)}",
+                "coefficient",
+                "per sd",
+                "",
+            ]
+        ]
+        for each in digest.largest_coefficients(sweep, target, _COEFFICIENTS // shown)[1]:
+            count = "" if each.rows is None else counted(each.rows, "row")
+            rows.append([printable(each.name, 40), figure(each.value), figure(each.effect), count])
+        sections.append(
+            aligned(rows if sweep.settings["standardize"] else [row[:2] + row[3:] for row in rows])
+        )
+    if sweep.notes:
+        sections.append("\n".join(["Verdict", *(paragraph(note, "  - ") for note in sweep.notes)]))
+    return "\n\n".join(sections)

@@ -1,0 +1,189 @@
+"""Delimited text, cut into pieces that any thread or worker can parse alone."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from weightdecay.core.errors import InputError
+from weightdecay.tables.block import Block, to_block
+from weightdecay.tables.cells import MISSING_SPELLINGS
+from weightdecay.tables.dialect import Dialect, ReadOptions, sniff
+
+PIECE_BYTES = 2**24
+MAX_LINE = 2**25  # characters
+_BYTES_PER_COLUMN = 2**13  # a piece of a wide table needs enough rows to pay for its columns
+_HEAD_LINES, _HEAD_SIZE, _FEWEST_HEAD_LINES = 300, 2**17, 8
+_LONGEST_QUOTE = 1000  # lines
+
+
+@contextmanager
+def _reading(source: str, encoding: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(
+            f"{source} is not {encoding.removesuffix('-sig').upper()} text. Name its encoding with --encoding; "
+            "the usual ones are gb18030 (Chinese), cp1252 (Western European) and utf-16."
+        ) from error
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{source} is a damaged gzip file: {error}.") from error
+
+
+@dataclass(frozen=True)
+class TextPiece:
+    source: str
+    dialect: Dialect
+    first_row: int
+    content: bytes | tuple[Path, int, int]  # the text itself, or where it lies
+    encoding: str = "utf-8"
+
+    def read(self, as_text: Collection[str]) -> Block:
+        raw, dialect = self.content, self.dialect
+        if not isinstance(raw, bytes):
+            with raw[0].open("rb") as stream:
+                stream.seek(raw[1])
+                raw = stream.read(raw[2] - raw[1])
+        if b"\0" in raw:
+            raise InputError(f"{self.source} holds NUL bytes, so it is damaged or not text.")
+        textual = dialect.text_names | set(as_text)
+        with _reading(self.source, self.encoding):
+            frame = self._parse(raw, [index for index, name in enumerate(dialect.names) if name in textual])
+        surplus = frame.iloc[:, -1]
+        if surplus.notna().any():
+            raise self._too_long(self.first_row + int(surplus.notna().argmax()))
+        block = to_block(frame, dialect.names, textual, self.source, self.first_row, dialect.decimal)
+        empty = block.is_empty()
+        if empty.any() and not dialect.text_names >= set(dialect.names):  # a row of NA is a row all the same
+            lines = io.StringIO(raw.decode(self.encoding), newline="").readlines()
+            if len(lines) == len(block):
+                empty[empty] = [
+                    not lines[row].strip(f' \t\r\n"{dialect.separator}') for row in np.flatnonzero(empty)
+                ]
+        return block.take(~empty)
+
+    def _parse(self, raw: bytes, text_columns: list[int]) -> pd.DataFrame:
+        dialect = self.dialect
+        width = len(dialect.names) + 1  # the spare column catches a row with too many cells
+        missing: Any = MISSING_SPELLINGS
+        if text_columns:  # there, NA and None may be levels
+            missing = dict.fromkeys(range(width), missing) | {index: [] for index in text_columns}
+        separator = r"\s+" if dialect.separator == " " else dialect.separator
+        # A first row of the full width stops pandas from taking a longer one's leading cells as an index.
+        ruler = dialect.separator.join(['""'] * width).encode() + b"\n"
+        try:
+            return pd.read_csv(
+                io.BytesIO(ruler + raw),
+                sep=separator,
+                header=None,
+                decimal=dialect.decimal,
+                encoding=self.encoding,
+                dtype=dict.fromkeys(text_columns, object) or None,
+                na_values=missing,
+                keep_default_na=False,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                low_memory=False,
+            ).iloc[1:]
+        except pd.errors.ParserError as error:
+            if found := re.search(r"fields in line (\d+)", str(error)):
+                raise self._too_long(self.first_row + int(found[1]) - 2) from error
+            if found := re.search(r"string starting at row (\d+)", str(error)):
+                row = self.first_row + int(found[1]) - 1
+                raise InputError(f"{self.source}, row {row}: a quotation mark is never closed.") from error
+            raise InputError(f"{self.source} can't be read as a table: {error}") from error
+
+    def _too_long(self, row: int) -> InputError:
+        return InputError(
+            f"{self.source}, row {row}: more cells than the header's {len(self.dialect.names)}. "
+            "Quote cells that hold the separator, or name another with --separator."
+        )
+
+
+class DelimitedFile:
+    """`text` stands in for the file's own content."""
+
+    def __init__(
+        self, path: Path, wanted: Sequence[str], options: ReadOptions, text: str | None = None
+    ) -> None:
+        self._path, self._text, self.source = path, text, str(path)
+        try:
+            self._encoding = codecs.lookup(options.encoding or "utf-8").name.replace("utf-8-sig", "utf-8")
+            newline = "\n".encode(self._encoding)
+        except (LookupError, UnicodeError) as error:
+            raise InputError(f"--encoding {options.encoding!r} is not the name of an encoding.") from error
+        self._compressed = path.suffix.lower() == ".gz"
+        with _reading(self.source, self._encoding), self._open_text() as stream:
+            head = self._head(stream)
+            self.dialect = sniff(head, self.source, wanted, options)
+        self.names = self.dialect.names
+        self.is_seekable = text is None and not self._compressed and newline == b"\n" and head[0][-1] != "\r"
+
+    def pieces(self) -> Iterator[TextPiece]:
+        if self.is_seekable:
+            yield from self._located_pieces
+            return
+        with _reading(self.source, self._encoding), self._open_text() as stream:
+            for row, text in self._cut(stream, '"', "\n"):
+                yield TextPiece(self.source, self.dialect, row, text.encode())
+
+    @cached_property
+    def _located_pieces(self) -> list[TextPiece]:
+        path = self._path.absolute()
+        with path.open("rb") as stream:
+            spans = [
+                (row, stream.tell() - len(raw), stream.tell()) for row, raw in self._cut(stream, b'"', b"\n")
+            ]
+        return [
+            TextPiece(self.source, self.dialect, row, (path, start, stop), self._encoding)
+            for row, start, stop in spans
+        ]
+
+    def _open_text(self) -> IO[str]:
+        if self._text is not None:
+            return io.StringIO(self._text, newline="")
+        opener: Any = gzip.open if self._compressed else open
+        return opener(self._path, "rt", encoding=self._encoding.replace("utf-8", "utf-8-sig"), newline="")
+
+    def _head(self, stream: IO[str]) -> list[str]:
+        lines: list[str] = []
+        size = 0
+        while len(lines) < _HEAD_LINES and (size < _HEAD_SIZE or len(lines) < _FEWEST_HEAD_LINES):
+            if not (line := self._line(stream)):
+                break
+            if "\0" in line:
+                raise UnicodeError("text has no NUL characters")
+            lines.append(line)
+            size += len(line)
+        return lines
+
+    def _line(self, stream: IO[Any]) -> Any:
+        line = stream.readline(MAX_LINE)
+        if len(line) == MAX_LINE:
+            raise InputError(f"{self.source} has a line of over {MAX_LINE:,} characters, which is the limit.")
+        return line
+
+    def _cut(self, stream: IO[Any], quote: Any, newline: Any) -> Iterator[tuple[int, Any]]:
+        """The text under the header in runs of whole records, each after its first row's number."""
+        for _ in range(self.dialect.header_lines):
+            self._line(stream)
+        row = self.dialect.header_lines + 1
+        while run := stream.read(max(PIECE_BYTES, _BYTES_PER_COLUMN * len(self.names))):
+            tail = [self._line(stream)]
+            quotes = (run.count(quote) if quote in run else 0) + tail[0].count(quote)
+            while quotes % 2 and tail[-1] and len(tail) < _LONGEST_QUOTE:
+                tail.append(self._line(stream))
+                quotes += tail[-1].count(quote)
+            run += run[:0].join(tail)
+            yield row, run
+            row += run.count(newline)

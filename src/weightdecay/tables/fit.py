@@ -1,0 +1,121 @@
+"""`fit_table`: the exact answer for a table."""
+
+import os
+from contextlib import ExitStack
+from typing import Any
+
+from weightdecay.core import checks
+from weightdecay.core.backend import torch_device
+from weightdecay.core.errors import InputError
+from weightdecay.core.files import PathLike, require_writable
+from weightdecay.core.progress import Callback
+from weightdecay.core.selection import RULES
+from weightdecay.core.text import call_text
+from weightdecay.exact.solver import Scheme, solve
+from weightdecay.exact.source import Source
+from weightdecay.exact.spectrum import Options, Path
+from weightdecay.exact.splits import forward_folds
+from weightdecay.exact.sweep import make_scheme
+from weightdecay.tables.dialect import ReadOptions
+from weightdecay.tables.prepare import Prepared, as_list, assign_roles
+from weightdecay.tables.result import OUTPUTS, TableFit, TestRows, conclude
+from weightdecay.tables.table import Table
+
+
+def fit_table(
+    data: Any,
+    target: Any,
+    *,
+    decays: Any = None,
+    cv: Any = None,
+    group: str | None = None,
+    time: str | None = None,
+    weight: str | None = None,
+    per_target: bool = False,
+    rule: str = "min",
+    drop: Any = None,
+    categorical: Any = None,
+    numeric: Any = None,
+    test: Any = None,
+    standardize: bool = True,
+    seed: int = 0,
+    device: Any = None,
+    cluster: str | None = None,
+    out: PathLike | None = None,
+    callback: Callback | None = None,
+    **read_options: Any,
+) -> TableFit:
+    """Do what `weightdecay fit` does: type the columns, choose the decay, and fit.
+
+    Args:
+        data: A DataFrame, or the path of a delimited, Excel or Parquet file or of a folder of files.
+        target: The column to predict, or a list of them.
+        cv: "loo" or a number of folds. By default leave-one-out, or 5 folds with `group` or `time`.
+        group, time: A column whose values stay on one side of each fold; with `time`, training comes first.
+        drop, categorical, numeric: Columns to leave out, or to read as levels or as numbers.
+        test: Another table, which is scored and affects no choice.
+        cluster: A Dask scheduler's address, or "local".
+        out: A folder for model.json, sweep.csv and report.html. Without it nothing is written.
+        read_options: encoding, sheet, separator, decimal, header_row, date_order.
+
+    Returns:
+        A `TableFit` with `.sweep`, `.model` and `.save(folder)`.
+    """
+    call = _as_call(locals().copy())
+    options = ReadOptions(**read_options)
+    grid = None if decays is None else checks.strengths(decays)
+    checks.one_of("rule", rule, RULES)
+    if time is not None and (group is not None or cv == "loo"):
+        raise InputError("--time makes its own folds, so it can't be combined with --group or --cv loo.")
+    if out is not None:
+        require_writable(out, OUTPUTS, [data, test])
+    device = None if device is None else torch_device(device)
+    table = Table(data, [str(name) for name in as_list(target)], options)
+    roles = assign_roles(
+        table,
+        target=target,
+        weight=weight,
+        group=group,
+        time=time,
+        drop=drop,
+        categorical=categorical,
+        numeric=numeric,
+    )
+
+    with ExitStack() as stack:
+        if cluster is not None:
+            from weightdecay.exact.cluster import connected
+
+            stack.enter_context(connected(cluster))
+        prepared = Prepared(table, roles, options.date_order, cluster is not None, callback)
+        test_rows = None if test is None else TestRows(test, prepared, options)
+        source = prepared.source(device)
+        sweep = solve(
+            source, _scheme(prepared, source, cv, seed), Options(bool(standardize), True), grid
+        ).sweep
+
+    assert isinstance(sweep.models, Path)
+    chosen = sweep.select(rule, per_target=per_target)
+    result = conclude(prepared, chosen, source.n_rows, sweep.models.frame.y.mean, test_rows, call)
+    if out is not None:
+        result.save(out)
+    return result
+
+
+def _scheme(prepared: Prepared, source: Source, cv: Any, seed: int) -> Scheme:
+    if prepared.roles.time is not None:
+        return forward_folds(prepared.fold_labels(), cv)
+    return make_scheme(
+        source, cv, None, None if prepared.roles.group is None else prepared.fold_labels(), seed
+    )
+
+
+def _as_call(arguments: dict[str, Any]) -> str:
+    defaults = (fit_table.__kwdefaults__ or {}) | {"callback": arguments["callback"], "out": arguments["out"]}
+    given = arguments.pop("read_options") | arguments
+    given = {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in given.items()
+        if value is not defaults.get(name)
+    }
+    return call_text("fit_table", "", given)

@@ -1,0 +1,61 @@
+"""Column names: tidy, unique, and found however they are typed."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from weightdecay.core.errors import InputError
+from weightdecay.core.text import listing
+
+MAX_COLUMNS = 500_000
+_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+
+
+def unnamed(position: int) -> str:
+    return f"(column {position + 1})"
+
+
+def tidy_names(labels: Iterable[Any], source: str) -> list[str]:
+    names, seen = [], Counter[str]()
+    for position, label in enumerate(labels):
+        name = unicodedata.normalize("NFC", " ".join(str(label).replace("\ufeff", "").split()))
+        name = unnamed(position) if not name or _UNNAMED.fullmatch(name) else name
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} (repeat {seen[name]})")
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"{source} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}.")
+    if len(set(names)) < len(names):
+        raise InputError(f"{source} has columns with the same name; give each its own.")
+    return names
+
+
+def name_key(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
+
+
+def find_columns(wanted: Sequence[Any], names: Sequence[str], source: str) -> list[str]:
+    """The table's name for each wanted one: the same, or the only one that differs in case or spacing alone."""
+    present, asked = set(names), set(map(str, wanted))
+    loose: dict[str, list[str]] = {}
+    if not asked <= present:
+        for name in names:
+            if name not in asked:
+                loose.setdefault(name_key(name), []).append(name)
+    found = []
+    for name in map(str, wanted):
+        matches = [name] if name in present else loose.get(name_key(name), [])
+        if len(matches) != 1:
+            nearest = matches or difflib.get_close_matches(
+                name, [n for n in names[:20_000] if n not in asked], n=1
+            )
+            hint = (
+                f"Did you mean {nearest[0]!r}?" if nearest else f"Its columns are {listing(list(names), 12)}."
+            )
+            raise InputError(f"{source} has no column {name!r}. {hint}")
+        if (twin := f"{matches[0]} (repeat 2)") in present and twin not in asked:
+            raise InputError(f"{source} has more than one column {name!r}; give each its own name.")
+        found.append(matches[0])
+    return found

@@ -1,0 +1,156 @@
+"""What `fit` and `train` produce: the sweep with its story, the model, and the files."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from weightdecay.core.files import PathLike, write_files
+from weightdecay.core.linear import LinearPath
+from weightdecay.core.origin import Origin, TestScore
+from weightdecay.core.sweep import Sweep
+from weightdecay.core.text import counted, listing
+from weightdecay.tables.dialect import ReadOptions
+from weightdecay.tables.findings import findings
+from weightdecay.tables.infer import EMPTY, treatment
+from weightdecay.tables.model import TableModel, matched
+from weightdecay.tables.names import find_columns
+from weightdecay.tables.prepare import Prepared, encode, require_rows
+from weightdecay.tables.table import Table
+
+OUTPUTS = ("model.json", "sweep.csv", "report.html")
+
+
+@dataclass(frozen=True, eq=False)
+class TableFit:
+    sweep: Sweep
+    model: TableModel
+
+    def files(self) -> dict[str, bytes]:
+        from weightdecay.show.report import render
+
+        columns = self.sweep.columns()
+        table = csv_text(
+            [list(columns), *zip(*(values.tolist() for values in columns.values()), strict=True)]
+        )
+        return dict(zip(OUTPUTS, (self.model.to_json(), table.encode(), render(self.sweep)), strict=True))
+
+    def save(self, folder: PathLike) -> Path:
+        """Write model.json, sweep.csv and report.html."""
+        write_files(Path(folder), self.files())
+        return Path(folder)
+
+    def __repr__(self) -> str:
+        from weightdecay.show.terminal import screen
+
+        return screen(self.sweep)
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def inert(cell: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running text as a formula. Signed numbers need none."""
+    risky = cell.lstrip()[:1] in ("=", "+", "-", "@") or cell[:1] in ("\t", "\r")
+    return "'" + cell if risky and not re.fullmatch(r"\s*[-+][\d.,]+(?:[eE][-+]?\d+)?\s*", cell) else cell
+
+
+class TestRows:
+    """Rows that are only scored. They are opened before the long work, so that a wrong file fails early."""
+
+    def __init__(self, data: Any, prepared: Prepared, options: ReadOptions) -> None:
+        roles = prepared.roles
+        self._table = Table(data, roles.targets, options)
+        self._encoder = matched(prepared.encoder, self._table, options)
+        targets = find_columns(roles.targets, self._table.names, self._table.source)
+        weight = roles.weight if roles.weight in self._table.names else None
+        self._roles = replace(roles, targets=targets, weight=weight)
+
+    def losses(self, model: TableModel, mean: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
+        """The number of rows, and by target the mean squared error of the model and of predicting `mean`."""
+        n_read, n_rows, weight, sums = 0, 0, 0.0, np.zeros((2, len(mean)))
+        for block in self._table.blocks(self._encoder.text_names, keep=False):
+            n_read += len(block)
+            for chunk in encode(block, self._encoder, self._roles, 0):
+                weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+                errors = chunk.Y - model.intercept - chunk.X @ model.coef.T, chunk.Y - mean
+                sums += [weights @ error**2 for error in errors]
+                n_rows, weight = n_rows + np.count_nonzero(weights), weight + weights.sum()
+        require_rows(self._table, self._roles, n_read, n_rows, least=1)
+        return n_rows, sums[0] / weight, sums[1] / weight
+
+
+def conclude(
+    prepared: Prepared, sweep: Sweep, n_rows: int, mean: np.ndarray, test: TestRows | None, command: str
+) -> TableFit:
+    """`n_rows` counts the rows with a target, and `mean` is the training targets'."""
+    chosen, encoder = sweep.model(), prepared.encoder
+    assert isinstance(sweep.models, LinearPath) and sweep.best_index is not None
+    model = TableModel(
+        encoder, prepared.roles.targets, chosen.coef, chosen.intercept, sweep.decays[sweep.best_index]
+    )
+    level_rows = {
+        feature: count
+        for column in encoder.columns
+        if column.levels
+        for feature, count in zip(column.features, column.counts[column.encoded_levels], strict=True)
+    }
+    origin = Origin(
+        prepared.table.name,
+        n_rows,
+        _summary(prepared, n_rows),
+        _treatments(prepared),
+        level_rows,
+        prepared.schema.left_out,
+        command,
+    )
+    if test is not None:
+        n_tested, loss, baseline = test.losses(model, mean)
+        summary = [
+            *origin.summary,
+            f"Scored {counted(n_tested, 'test row')}, which had no part in any choice.",
+        ]
+        origin = replace(origin, summary=summary, test=TestScore(sweep.best_index, loss, baseline))
+    return TableFit(replace(sweep, origin=origin, data_notes=findings(prepared, sweep)), model)
+
+
+def _summary(prepared: Prepared, n_rows: int) -> list[str]:
+    schema, n_read = prepared.schema, prepared.survey.n_read
+    features = (
+        f"{counted(len(prepared.encoder.features), 'feature')} from {counted(len(schema.columns), 'column')}"
+    )
+    lines = [f"Read {counted(n_read, 'row')} of {prepared.table.name}: {features}."]
+    if n_rows < n_read:
+        lines.append(f"Dropped {counted(n_read - n_rows, 'row')} with no target, which leaves {n_rows:,}.")
+    blank = {
+        name for name, reason in schema.left_out.items() if reason == EMPTY and name.startswith("(column ")
+    }
+    if left_out := [f"{name} ({reason})" for name, reason in schema.left_out.items() if name not in blank]:
+        lines.append(f"Left out: {listing(left_out, 12)}.")
+    if codes := [
+        column.name for column in schema.columns if column.levels and all(map(str.isdigit, column.levels))
+    ]:
+        lines.append(f"Read as categories, not amounts: {listing(codes)}.")
+    if schema.filled:
+        cells = counted(sum(schema.filled.values()), "missing number")
+        lines.append(f"Filled {cells} with the column's mean, in {listing(list(schema.filled), 3)}.")
+    if schema.respelt:
+        lines.append(f"Merged levels that differ only in spelling or case, in {listing(schema.respelt, 3)}.")
+    return lines
+
+
+def _treatments(prepared: Prepared) -> list[tuple[str, str]]:
+    """In the table's order, except that in a very wide table the unusual columns come first."""
+    schema = prepared.schema
+    done = prepared.roles.parts() | {name: f"left out: {reason}" for name, reason in schema.left_out.items()}
+    done |= {column.name: treatment(column, schema) for column in schema.columns}
+    rows = [(name, done[name]) for name in prepared.table.names]
+    return rows if len(rows) < 200 else sorted(rows, key=lambda row: row[1] == "number")
