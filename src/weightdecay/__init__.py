@@ -1,6 +1,7 @@
 """Find the right weight decay for a model, and see what it does."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,7 +11,10 @@ if TYPE_CHECKING:
     from weightdecay.core.synthetic import synthetic as synthetic
     from weightdecay.estimator.ridge import RidgeCV as RidgeCV
     from weightdecay.exact.sweep import sweep_exact as sweep_exact
+    from weightdecay.nets.groups import param_groups as param_groups
+    from weightdecay.nets.sweep import sweep_torch as sweep_torch
     from weightdecay.sgd.sweep import sweep_sgd as sweep_sgd
+    from weightdecay.show.bar import ProgressBar as ProgressBar
     from weightdecay.show.live import LivePlot as LivePlot
     from weightdecay.show.plots import plot as plot
     from weightdecay.show.report import report as report
@@ -20,19 +24,22 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that `import weightdecay` loads nothing heavy.
 _HOMES = {
     "LivePlot": "show.live",
+    "ProgressBar": "show.bar",
     "RidgeCV": "estimator.ridge",
     "Sweep": "core.sweep",
     "from_decay": "core.strength",
     "fit_table": "tables.fit",
     "load_model": "tables.model",
+    "param_groups": "nets.groups",
     "plot": "show.plots",
     "report": "show.report",
     "sweep_exact": "exact.sweep",
     "sweep_sgd": "sgd.sweep",
+    "sweep_torch": "nets.sweep",
     "synthetic": "core.synthetic",
     "to_decay": "core.strength",
 }
-__all__ = list(_HOMES)
+__all__ = [name for name, home in _HOMES.items() if not home.startswith("nets.") or find_spec("torch")]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,9 +5,10 @@ from typing import Annotated
 from typer import Option
 
 from weightdecay.cli import options as o
-from weightdecay.cli.output import print_json, progress_display, save
+from weightdecay.cli.output import print_json, save
 from weightdecay.core.files import require_writable
 from weightdecay.core.text import printable
+from weightdecay.show.bar import ProgressBar
 
 
 def demo(
@@ -41,7 +42,7 @@ def demo(
         noise=noise,
         seed=seed,
     )
-    with progress_display() as callback:
+    with ProgressBar() as callback:
         settings = run.Settings(epochs, lr, batch_size, eval_every, init_std, seed)
         experiment = run.experiment(data, decay or [0, 5, 10], settings, callback)
     folder = save({"curves.png": explain.picture(experiment)}, out, "demo")

@@ -5,8 +5,9 @@ from typing import Annotated
 from typer import Option
 
 from weightdecay.cli import options as o
-from weightdecay.cli.output import deliver, progress_display
+from weightdecay.cli.output import deliver
 from weightdecay.core.files import require_writable
+from weightdecay.show.bar import ProgressBar
 
 
 def fit(
@@ -52,7 +53,7 @@ def fit(
     from weightdecay.tables.result import OUTPUTS
 
     require_writable(out or ".", OUTPUTS if out else (), [data, test])
-    with progress_display() as callback:
+    with ProgressBar() as callback:
         result = fit_table(
             data,
             target,

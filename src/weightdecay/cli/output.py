@@ -4,9 +4,6 @@ import json
 import math
 import shlex
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,42 +12,7 @@ from weightdecay.core.files import new_folder, write_files
 from weightdecay.core.text import printable
 
 if TYPE_CHECKING:
-    from weightdecay.core.progress import Callback, Progress
     from weightdecay.tables.result import TableFit
-
-_QUIET_SECONDS = 0.5  # work that ends sooner shows no progress
-_LOG_SECONDS = 3.0  # between lines, when standard error is not a terminal
-
-
-@contextmanager
-def progress_display() -> Iterator["Callback"]:
-    on_terminal, bar, task = sys.stderr.isatty(), None, None
-    due = time.monotonic() + (_QUIET_SECONDS if on_terminal else _LOG_SECONDS)
-
-    def show(event: "Progress") -> None:
-        nonlocal due, bar, task
-        if time.monotonic() < due:
-            return
-        stage = event.stage or "Working"
-        text = (
-            f"{stage}: {event.done:,} of {event.total:,}" if event.total else f"{stage}: {event.done:,} rows"
-        )
-        if not on_terminal:
-            print(text, file=sys.stderr)
-            due = time.monotonic() + _LOG_SECONDS
-            return
-        if bar is None:
-            from rich import console, progress
-
-            columns = "{task.description}", progress.BarColumn(), progress.TimeElapsedColumn()
-            bar = stack.enter_context(
-                progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
-            )
-            task = bar.add_task(text, total=None)
-        bar.update(task, description=text, completed=event.done, total=event.total or None)
-
-    with ExitStack() as stack:
-        yield show
 
 
 def print_json(content: dict[str, Any]) -> None:

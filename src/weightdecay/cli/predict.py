@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from weightdecay.cli import options as o
-from weightdecay.cli.output import progress_display
 from weightdecay.core.files import require_writable, whole_file
+from weightdecay.show.bar import ProgressBar
 
 
 def predict(
@@ -47,7 +47,7 @@ def predict(
     )  # the header waits, so that early bad input prints nothing
     with (
         nullcontext(sys.stdout.buffer) if out is None else whole_file(out) as stream,
-        progress_display() as show,
+        ProgressBar() as show,
     ):
         for block, predictions in blocks:
             copied = []

@@ -5,8 +5,9 @@ from typing import Annotated
 from typer import Option
 
 from weightdecay.cli import options as o
-from weightdecay.cli.output import deliver, progress_display
+from weightdecay.cli.output import deliver
 from weightdecay.core.files import require_writable
+from weightdecay.show.bar import ProgressBar
 
 
 def train(
@@ -42,7 +43,7 @@ def train(
     from weightdecay.tables.train import train_table
 
     require_writable(out or ".", OUTPUTS if out else (), [data, test])
-    with progress_display() as callback:
+    with ProgressBar() as callback:
         result = train_table(
             data,
             {"target": target, "drop": drop, "categorical": categorical, "numeric": numeric},

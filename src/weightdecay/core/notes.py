@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from weightdecay.core.sweep import Sweep
 
 _STILL_FALLING = 0.02  # of the loss, over the last quarter of training
+_NO_GAIN = 1e-3
+_CLEAR = 2  # standard errors; one would be too few, because the best of many strengths was picked
 _NEGLIGIBLE = 1e-4  # of the loss's natural size
 
 
@@ -69,15 +71,23 @@ def _grid_edge(sweep: Sweep, best: int, advise: bool) -> Iterator[str]:
 
 
 def _no_effect(sweep: Sweep, best: int) -> Iterator[str]:
-    if sweep.valid_loss is None or len(sweep.decays) == 1 or sweep.decays[0] != 0 or sweep.diverged[0]:
+    if (
+        sweep.valid_loss is None
+        or sweep.metric
+        or len(sweep.decays) == 1
+        or sweep.decays[0] != 0
+        or sweep.diverged[0]
+    ):
         return
     gain = sweep.valid_loss[0] - sweep.valid_loss[best]
     if best == 0:
         yield "Decay does not help here: no decay has the lowest held-out loss."
-    elif gain <= _noise(sweep, best):
+    elif gain <= _NO_GAIN * abs(sweep.valid_loss[0]):
+        yield f"Decay makes no difference: its gain over no decay is under {_NO_GAIN:.1%} of the held-out loss."
+    elif sweep.gain_se is not None and gain <= _CLEAR * sweep.gain_se[best]:
         yield (
             "Decay makes no clear difference: the best strength can't be told apart from no decay, "
-            "whose held-out loss is within one standard error."
+            f"since its gain is within {_CLEAR} standard errors."
         )
     elif sweep.valid_se is None:
         yield "There is no standard error, so the gain over no decay may be noise. Repeats or more rows would tell."

@@ -49,6 +49,7 @@ class Sweep:
     diverged: np.ndarray
     valid_loss: np.ndarray | None = None
     valid_se: np.ndarray | None = None
+    gain_se: np.ndarray | None = None  # standard error of the difference from the weakest strength
     valid_loss_by_target: np.ndarray | None = None  # (A, T)
     valid_se_by_target: np.ndarray | None = None
     baseline_loss_by_target: np.ndarray | None = None  # (T,)

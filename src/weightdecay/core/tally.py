@@ -22,6 +22,7 @@ class Tally:
     loss: np.ndarray  # Σw·l
     cross: np.ndarray  # Σw²·l
     loss_squares: np.ndarray  # Σw²·l²
+    with_first: np.ndarray  # (A,): Σw²·l·l₀ of the mean over targets, where l₀ is the first strength's
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -33,21 +34,32 @@ class Tally:
         return self.loss / self.weight
 
     def standard_error(self) -> np.ndarray | None:
-        """Of the weighted mean. With equal weights it is the sample sd over √count."""
+        return self._standard_error(self.mean, self.cross, self.loss_squares)
+
+    def gain_standard_error(self) -> np.ndarray | None:
+        """Of each strength's difference from the first. Hard units are hard at both, so it is the sharper test."""
+        mean, cross, squares = self.mean[-1], self.cross[-1], self.loss_squares[-1]
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._standard_error(
+                mean - mean[0], cross - cross[0], squares - 2 * self.with_first + squares[0]
+            )
+
+    def _standard_error(self, mean: np.ndarray, cross: np.ndarray, squares: np.ndarray) -> np.ndarray | None:
+        """Of a weighted mean. With equal weights it is the sample sd over √count."""
         if self.count < 2:
             return None
-        mean = self.mean
         with np.errstate(over="ignore", invalid="ignore"):
-            scatter = self.loss_squares - 2 * mean * self.cross + mean**2 * self.weight_squares
-            return np.sqrt(np.maximum(scatter, 0) * (self.count / (self.count - 1))) / self.weight
+            scatter = squares - mean * (2 * cross - mean * self.weight_squares)
+            return np.sqrt(np.maximum(scatter, 0) * (self.count / (self.count - 1) / self.weight**2))
 
     def sweep_fields(self, n_strengths: int) -> dict[str, Any]:
         """The held-out fields of a `Sweep`, from the first `n_strengths` columns."""
-        mean, se = self.mean[:, :n_strengths], self.standard_error()
+        mean, se, gain_se = self.mean[:, :n_strengths], self.standard_error(), self.gain_standard_error()
         return {
             "valid_loss": mean[-1],
             "valid_loss_by_target": mean[:-1].T,
             "valid_se": None if se is None else se[-1, :n_strengths],
+            "gain_se": None if gain_se is None else gain_se[:n_strengths],
             "valid_se_by_target": None if se is None else se[:-1, :n_strengths].T,
         }
 
@@ -63,9 +75,13 @@ def tally(blocks: Iterable[Array], n_targets: int, weights: np.ndarray | None = 
         sums.append(_sums(xp, losses, w, weights is None))
         if n_targets > 1:
             pooled += losses.sum(axis=0) if len(losses) > 1 else losses[0]
-    sums.append(_sums(xp, pooled[None] / n_targets, w, weights is None) if n_targets > 1 else sums[0])
-    totals = (count, count) if weights is None else (float(weights.sum()), float(weights @ weights))
-    return Tally(count, *totals, *(host(xp.concat(parts)) for parts in zip(*sums, strict=True)))
+    pooled = pooled / n_targets if n_targets > 1 else losses[0]
+    sums.append(_sums(xp, pooled[None], w, weights is None) if n_targets > 1 else sums[0])
+    totals: tuple[float, float] = (
+        (count, count) if weights is None else (float(weights.sum()), float(weights @ weights))
+    )
+    loss, cross, squares = (host(xp.concat(parts)) for parts in zip(*sums, strict=True))
+    return Tally(count, *totals, loss, cross, squares, host(pooled @ (pooled[0] * w * w)))
 
 
 def _sums(xp: Any, losses: Array, weights: Array, equal_weights: bool) -> tuple[Array, Array, Array]:

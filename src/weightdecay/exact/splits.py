@@ -76,7 +76,8 @@ def forward_folds(times: np.ndarray, cv: Any) -> Folds:
         raise InputError("Folds in time need at least 2 different times, and every row has the same one.")
     later = len(moments) - 1
     n_folds = _fold_count(cv, later, "times after the first") if cv is not None else min(DEFAULT_FOLDS, later)
-    period = np.arange(n_folds + 1).repeat(fold_sizes(len(moments), n_folds + 1))[codes]
+    length = len(moments) // (n_folds + 1)  # the first period also takes what is left over
+    period = np.maximum(n_folds - (later - codes) // length, 0)
     pairs = (
         (np.flatnonzero(period < fold), np.flatnonzero(period == fold)) for fold in range(1, n_folds + 1)
     )

@@ -15,9 +15,9 @@ _COEFFICIENTS = 6  # over all targets
 _WIDEST = 110
 
 
-def paragraph(text: str, indent: str = "") -> str:
+def paragraph(text: str, indent: str = "", hang: int = 0) -> str:
     width = max(min(get_terminal_size().columns, _WIDEST), 30)
-    hanging = " " * len(indent) or "  "
+    hanging = " " * (len(indent) + hang)
     options = {"break_long_words": False, "break_on_hyphens": False}
     return textwrap.fill(printable(text), width, initial_indent=indent, subsequent_indent=hanging, **options)
 
@@ -39,7 +39,7 @@ def screen(sweep: Sweep) -> str:
     if sweep.n_targets > _TARGETS:
         scores += f"\n  ({sweep.n_targets - _TARGETS} more targets are in the report)"
     sections = [
-        "\n".join(map(paragraph, sweep.origin.summary)),
+        "\n".join(paragraph(line, hang=2) for line in sweep.origin.summary),
         f"{paragraph(digest.choice_sentence(sweep))}\n{scores}",
     ]
 

@@ -1,0 +1,66 @@
+"""One copy of the model at one strength, trained as anyone would."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from torch import Tensor, nn
+
+from weightdecay.nets.groups import param_groups
+from weightdecay.nets.recipe import Recipe
+from weightdecay.nets.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What all runs of a repeat share."""
+
+    template: nn.Module  # our own copy of the start, which is never trained
+    decayed: frozenset[str]
+    task: Task
+    recipe: Recipe
+    fused: bool
+
+
+class Copies(Protocol):
+    """Copies of the model that take each step together. Results have a row for each."""
+
+    def set_training(self, training: bool) -> None: ...
+    def step(self, batch: Any, lr: float) -> None: ...
+    def scores(self, batch: Any, with_metrics: bool) -> Tensor: ...
+    def parameters(self) -> dict[str, Tensor]: ...
+    def modules(self) -> Iterable[nn.Module]: ...
+
+
+class Single:
+    def __init__(self, setup: Setup, decay: float) -> None:
+        self.model, self._task = deepcopy(setup.template), setup.task
+        groups = param_groups(self.model, decay, decay_filter=lambda name, _: name in setup.decayed)
+        self._trainable = groups.decayed | groups.spared
+        self._inputs = list(self._trainable.values())
+        self._optimizer = setup.recipe.build(groups, setup.fused)
+
+    def set_training(self, training: bool) -> None:
+        self.model.train(training)
+
+    def backward(self, batch: Any) -> None:
+        for parameter in self._inputs:
+            parameter.grad = None
+        self._task.loss(self.model, batch).backward(inputs=self._inputs)
+
+    def step(self, batch: Any, lr: float) -> None:
+        self.backward(batch)
+        for group in self._optimizer.param_groups:
+            group["lr"] = lr
+        self._optimizer.step()
+
+    def scores(self, batch: Any, with_metrics: bool) -> Tensor:
+        return self._task.scores(self.model, batch, with_metrics)[None]
+
+    def parameters(self) -> dict[str, Tensor]:
+        return {name: parameter.detach()[None] for name, parameter in self._trainable.items()}
+
+    def modules(self) -> Iterable[nn.Module]:
+        self.model.zero_grad()
+        return [self.model]
