@@ -130,9 +130,7 @@ def compare(label, n, p, n_targets, folds, target):
     times = {}
     with tempfile.TemporaryDirectory() as folder:
         for name, peer in peers(n, p, folds, folder).items():
-            result = with_deadline(
-                partial(peer, X, y, alphas), min([LONGEST, *(6 + t for t in times.values())])
-            )
+            result = with_deadline(partial(peer, X, y, alphas), min([LONGEST, *(6 + t for t in times.values())]))
             error = np.nan if result is None else abs(result[1] / sweep.valid_loss.min() - 1)
             print(f"{label}: {name} took {result and result[0]}, and differs by {error:.0e}", file=sys.stderr)
             if error < 0.02:
@@ -160,9 +158,7 @@ def variations(label, n, p):
     ):
         ours, sweep = best_time(partial(sweep_exact, data, y, **options))
         peer, _ = best_time(partial(linear_model.RidgeCV(alphas).fit, data, y, options.get("sample_weight")))
-        cells.append(
-            f"{duration(ours)}, {ratio(peer, ours)}" + " (careful)" * ("careful" in sweep.settings["route"])
-        )
+        cells.append(f"{duration(ours)}, {ratio(peer, ours)}" + " (careful)" * ("careful" in sweep.settings["route"]))
     row(label, *cells)
 
 

@@ -4,6 +4,7 @@ Both sides evaluate once, at the end, on the training and held-out rows.
 """
 
 from copy import deepcopy
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -18,9 +19,7 @@ DECAYS, LR = np.geomspace(1e-3, 1, 32), 1e-3
 
 
 def mlp(*sizes):
-    layers = [
-        layer for pair in zip(sizes, sizes[1:], strict=False) for layer in (nn.Linear(*pair), nn.ReLU())
-    ]
+    layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 
 
@@ -86,9 +85,7 @@ def compare(label, make, shape, batch_size, epochs):
         peer, losses = best_time(
             lambda g=graphed: [one_run(model, train, valid, d, batch_size, epochs, g) for d in DECAYS], 8
         )
-        np.testing.assert_allclose(
-            sweep.valid_loss, np.array(losses)[:, 1], rtol=0.1
-        )  # float32 runs drift apart
+        np.testing.assert_allclose(sweep.valid_loss, np.array(losses)[:, 1], rtol=0.1)  # float32 runs drift apart
         cells += [duration(peer), ratio(peer, ours)]
     row(f"{label}, {batch_size}", sweep.settings["strategy"], duration(ours), *cells)
 

@@ -1,4 +1,7 @@
+import json
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import matplotlib
 import pytest
@@ -18,3 +21,30 @@ def shared():
         return SHARED / name
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process and in an empty folder."""
+    from weightdecay.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "110")
+
+    def command(*arguments, expect=0):
+        monkeypatch.setattr(sys, "argv", ["weightdecay", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capsys.readouterr()
+        assert ended.value.code == expect, printed.err
+        parsed = json.loads(printed.out) if "--json" in arguments and expect == 0 else None
+        return SimpleNamespace(out=printed.out, err=printed.err, json=parsed)
+
+    return command

@@ -52,9 +52,7 @@ def refits(X, y, decays, splits=None, weights=None, standardize=False, fit_inter
     if precise:
         X, Y, w = _exact(X), _exact(Y), _exact(w)
     overall = scales(X, w) if standardize else np.ones(X.shape[1])
-    pairs = (
-        [(np.delete(np.arange(n), i), np.array([i])) for i in range(n)] if splits is None else list(splits)
-    )
+    pairs = [(np.delete(np.arange(n), i), np.array([i])) for i in range(n)] if splits is None else list(splits)
     losses, coefs = [], []
     for decay in decays:
         alpha, total = float(decay) * w.sum(), 0
@@ -70,8 +68,27 @@ def refits(X, y, decays, splits=None, weights=None, standardize=False, fit_inter
 def problem(n, p, n_targets=None, seed=0, noise=0.5):
     """Correlated features with their own means and spreads."""
     rng = np.random.default_rng(seed)
-    X = (rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1))) * rng.uniform(0.5, 3, p) + rng.normal(
-        size=p
-    )
+    X = (rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1))) * rng.uniform(0.5, 3, p) + rng.normal(size=p)
     Y = X @ rng.normal(size=(p, n_targets or 1)) / p**0.5 + 2 + noise * rng.normal(size=(n, n_targets or 1))
     return X, Y if n_targets else Y[:, 0]
+
+
+D = np.array([[0.0], [1], [2], [3]]), np.array([1.0, 3, 2, 6])
+
+
+def houses(n=120, seed=0):
+    """A table with every kind of column."""
+    import pandas as pd
+
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "area": rng.uniform(400, 2500, n).round(2),
+            "rooms": rng.integers(1, 7, n),
+            "town": rng.choice(["North", "South", "East End"], n),
+            "garden": rng.choice(["yes", "no"], n),
+            "sold": (pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, n), "D")).strftime("%Y-%m-%d"),
+        }
+    )
+    value = 0.1 * frame.area + 8 * frame.rooms + 40 * (frame.town == "North") + 15 * (frame.garden == "yes")
+    return frame.assign(price=(value + rng.normal(0, 12, n)).round(1))

@@ -117,7 +117,8 @@ def train_concise(
     This loss has no half, so it takes the steps of `train_scratch` at twice the decay and half the lr.
     """
     w, b = (nn.Parameter(tensor.detach().clone()) for tensor in start or _random_start(train_iter, 1.0))
-    optimizer = torch.optim.SGD([{"params": [w], "weight_decay": weight_decay}, {"params": [b]}], lr=lr)
+    groups: list[dict] = [{"params": [w], "weight_decay": weight_decay}, {"params": [b]}]
+    optimizer = torch.optim.SGD(groups, lr=lr)
     loss = nn.MSELoss()
     for epoch in range(1, num_epochs + 1):
         for X, y in train_iter:

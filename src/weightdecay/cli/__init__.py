@@ -10,9 +10,7 @@ from weightdecay.cli import demo, fit, predict, train
 from weightdecay.core.errors import InputError, MissingExtraError
 from weightdecay.core.text import printable
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (demo.demo, train.train, fit.fit, predict.predict):
     app.command()(command)
 
@@ -27,9 +25,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Find the right weight decay for a model, and see what it does."""
 

@@ -49,6 +49,4 @@ def demo(
     if as_json:
         print_json(explain.as_json(experiment) | {"out": str(folder)})
     else:
-        print(
-            f"{explain.text(experiment)}\n\nThe curves are in {printable(folder / 'curves.png')}", flush=True
-        )
+        print(f"{explain.text(experiment)}\n\nThe curves are in {printable(folder / 'curves.png')}", flush=True)

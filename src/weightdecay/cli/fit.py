@@ -13,15 +13,9 @@ from weightdecay.show.bar import ProgressBar
 def fit(
     data: o.Data,
     target: o.Targets,
-    cv: Annotated[
-        str | None, Option(metavar="loo|K", help="Leave-one-out (the default), or K folds.")
-    ] = None,
-    group: Annotated[
-        str | None, Option(metavar="COL", help="Keep rows that share this value in one fold.")
-    ] = None,
-    time: Annotated[
-        str | None, Option(metavar="COL", help="Test each fold on later rows than it trains on.")
-    ] = None,
+    cv: Annotated[str | None, Option(metavar="loo|K", help="Leave-one-out (the default), or K folds.")] = None,
+    group: Annotated[str | None, Option(metavar="COL", help="Keep rows that share this value in one fold.")] = None,
+    time: Annotated[str | None, Option(metavar="COL", help="Test each fold on later rows than it trains on.")] = None,
     weight: Annotated[str | None, Option(metavar="COL", help="Weigh each row by this column.")] = None,
     per_target: Annotated[bool, Option("--per-target", help="Choose a decay for each target.")] = False,
     decay: o.Decays = None,
@@ -37,12 +31,8 @@ def fit(
     decimal: o.Decimal = None,
     header_row: o.HeaderRow = None,
     date_order: o.DateOrder = None,
-    device: Annotated[
-        str | None, Option(metavar="D", help="Compute on a PyTorch device, such as cuda.")
-    ] = None,
-    cluster: Annotated[
-        str | None, Option(metavar="ADDRESS", help="A Dask scheduler, or local to start one.")
-    ] = None,
+    device: Annotated[str | None, Option(metavar="D", help="Compute on a PyTorch device, such as cuda.")] = None,
+    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler, or local to start one.")] = None,
     seed: o.Seed = 0,
     out: o.Out = None,
     as_json: o.Json = False,

@@ -76,9 +76,7 @@ def _as_json(result: "TableFit") -> dict[str, Any]:
         "settings": sweep.settings,
     }
     if sweep.optimum is not None:
-        content["exact"] = {
-            name: getattr(sweep.optimum, name) for name in ("train_loss", "valid_loss", "weight_norm")
-        }
+        content["exact"] = {name: getattr(sweep.optimum, name) for name in ("train_loss", "valid_loss", "weight_norm")}
     if origin.test is not None:
         content["test_loss"] = by_target(origin.test.loss)
     return content

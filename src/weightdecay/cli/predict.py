@@ -15,9 +15,7 @@ from weightdecay.show.bar import ProgressBar
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model.json from fit or train, or its folder.")],
     data: o.Data,
-    keep: Annotated[
-        list[str] | None, Option(metavar="COL", help="Copy this column to the output. Repeatable.")
-    ] = None,
+    keep: Annotated[list[str] | None, Option(metavar="COL", help="Copy this column to the output. Repeatable.")] = None,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
     separator: o.Separator = None,

@@ -27,9 +27,7 @@ class Layout:
         return str(self.feature_names[index]) if self.feature_names else f"x{index}"
 
     def target_label(self, index: int) -> str:
-        return (
-            str(self.target_names[index]) if self.target_names else "y" if self.flat_target else f"y{index}"
-        )
+        return str(self.target_names[index]) if self.target_names else "y" if self.flat_target else f"y{index}"
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def on_device(array: Array, device: Any) -> Array:
         return array.astype(np.float64, copy=False)
     torch = sys.modules["torch"]
     if not is_tensor(array):
-        array = torch.from_numpy(np.require(host(array), requirements="CW"))
+        array = torch.from_numpy(np.require(host(array), requirements=["C", "W"]))
     return array.to(device).to(torch.float64)
 
 

@@ -71,13 +71,7 @@ def _grid_edge(sweep: Sweep, best: int, advise: bool) -> Iterator[str]:
 
 
 def _no_effect(sweep: Sweep, best: int) -> Iterator[str]:
-    if (
-        sweep.valid_loss is None
-        or sweep.metric
-        or len(sweep.decays) == 1
-        or sweep.decays[0] != 0
-        or sweep.diverged[0]
-    ):
+    if sweep.valid_loss is None or sweep.metric or len(sweep.decays) == 1 or sweep.decays[0] != 0 or sweep.diverged[0]:
         return
     gain = sweep.valid_loss[0] - sweep.valid_loss[best]
     if best == 0:

@@ -123,9 +123,7 @@ class Sweep:
         if self.best_index is not None:
             return self.models.model(self.best_index)
         if len(self.decays) > 1:
-            raise InputError(
-                "Without held-out data no strength is chosen. Call model(decay), or pass valid=."
-            )
+            raise InputError("Without held-out data no strength is chosen. Call model(decay), or pass valid=.")
         return self.model(self.decays[0])
 
     def shown_index(self, target: int = 0) -> int:
@@ -148,14 +146,8 @@ class Sweep:
             return None
         if per_target and self.valid_loss_by_target is not None:
             baseline = 0.0 if self.baseline_loss_by_target is None else self.baseline_loss_by_target
-            return selection.choose(
-                self.valid_loss_by_target, self.valid_se_by_target, self.diverged, rule, baseline
-            )
-        score = (
-            Metric(self.valid_loss, self.valid_se, False)
-            if self.metric is None
-            else self.metrics[self.metric]
-        )
+            return selection.choose(self.valid_loss_by_target, self.valid_se_by_target, self.diverged, rule, baseline)
+        score = Metric(self.valid_loss, self.valid_se, False) if self.metric is None else self.metrics[self.metric]
         loss = -score.values if score.higher_is_better else score.values
         se = None if score.se is None else score.se[:, None]
         index = selection.choose(loss[:, None], se, self.diverged, rule, self.baseline_loss or 0.0)
@@ -172,9 +164,7 @@ class Sweep:
             "weight_norm": self.weight_norm,
             "dof": self.dof,
             "diverged": self.diverged,
-            "chosen": np.isin(
-                np.arange(len(self.decays)), [] if self.best_index is None else self.best_index
-            ),
+            "chosen": np.isin(np.arange(len(self.decays)), [] if self.best_index is None else self.best_index),
         }
         return {name: values for name, values in columns.items() if values is not None}
 

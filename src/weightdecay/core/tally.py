@@ -25,9 +25,7 @@ class Tally:
     with_first: np.ndarray  # (A,): Σw²·l·l₀ of the mean over targets, where l₀ is the first strength's
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
-            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return Tally(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
     def mean(self) -> np.ndarray:
@@ -40,9 +38,7 @@ class Tally:
         """Of each strength's difference from the first. Hard units are hard at both, so it is the sharper test."""
         mean, cross, squares = self.mean[-1], self.cross[-1], self.loss_squares[-1]
         with np.errstate(over="ignore", invalid="ignore"):
-            return self._standard_error(
-                mean - mean[0], cross - cross[0], squares - 2 * self.with_first + squares[0]
-            )
+            return self._standard_error(mean - mean[0], cross - cross[0], squares - 2 * self.with_first + squares[0])
 
     def _standard_error(self, mean: np.ndarray, cross: np.ndarray, squares: np.ndarray) -> np.ndarray | None:
         """Of a weighted mean. With equal weights it is the sample sd over √count."""

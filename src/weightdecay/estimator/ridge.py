@@ -80,10 +80,8 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         index = np.broadcast_to(best, source.n_targets)
         best_score = scores[best, np.arange(len(best))]
         self.alpha_ = ascending[best] if per_target else float(ascending[best[0]])
-        self.best_score_ = best_score if per_target else float(best_score[0])
-        self.sweep_ = replace(
-            sweep, per_target=per_target, fixed_index=index, call="RidgeCV(...).fit(X, y).sweep_"
-        )
+        self.best_score_ = best_score if self.alpha_per_target and y.ndim == 2 else float(best_score[0])
+        self.sweep_ = replace(sweep, per_target=per_target, fixed_index=index, call="RidgeCV(...).fit(X, y).sweep_")
         self._adopt(sweep.models.model(index), dtype)
         if self.store_cv_results:
             self.cv_results_ = scoring.cv_results[..., order].reshape(*y.shape, -1).astype(dtype, copy=False)
@@ -117,7 +115,7 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _validated(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
         plain = all(type(array) is np.ndarray and array.dtype.kind == "f" and array.size for array in (X, y))
         if plain and X.ndim == 2:  # scikit-learn's checks would take as long as a small fit
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = X.shape[1]
             return X, y
         return validate_data(
@@ -131,9 +129,7 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
             routed = process_routing(self, "fit", **params, **weighted)
             return routed.splitter.split.get("groups"), dict(routed.scorer.score) if self.scoring else {}
         if unknown := params.keys() - {"groups"}:
-            raise InputError(
-                f"fit got {sorted(unknown)}, which needs scikit-learn's enable_metadata_routing=True."
-            )
+            raise InputError(f"fit got {sorted(unknown)}, which needs scikit-learn's enable_metadata_routing=True.")
         return params.get("groups"), weighted
 
     def _folds(self, y: np.ndarray, groups: Any) -> Folds | None:

@@ -63,9 +63,7 @@ class Scoring:
                 self.cv_results[..., batch] = predictions
             for offset, index in enumerate(range(batch.start, batch.stop)):
                 pairs = zip(self._by_target(predictions[..., offset]), self._by_target(data.Y), strict=True)
-                scores[index] = [
-                    scorer(_Echo(), *pair, **self._arguments(scorer, slice(None))) for pair in pairs
-                ]
+                scores[index] = [scorer(_Echo(), *pair, **self._arguments(scorer, slice(None))) for pair in pairs]
         return scores
 
     def over(self, folds: Folds) -> np.ndarray:
@@ -148,6 +146,4 @@ class Scoring:
             assert spectrum is not None
             path = spectrum.path(self.alphas, source.layout)
             test = source.data.take(as_array(split.test.rows.within(0, source.n_rows)))
-            yield [
-                grade(path.model(np.full(source.n_targets, index)), test) for index in range(len(self.alphas))
-            ]
+            yield [grade(path.model(np.full(source.n_targets, index)), test) for index in range(len(self.alphas))]

@@ -5,6 +5,7 @@ restored, and the singular values found to full relative accuracy.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from weightdecay.core.scaling import column_squares
 from weightdecay.exact.spectrum import EPSILON, Hat
 
 _PLAIN_SVD_RANGE = 1e-6  # the quick SVD is accurate relative to the largest singular value only
+_GAP = 1e-3
+_UNLINKED = 1e-11  # of the smallest singular value
+_SEPARATING_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +70,41 @@ def _svd(M: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """U, σ and V of a matrix with independent rows."""
     from scipy import linalg
 
+    sizes = np.sqrt(column_squares(M))
+    if sizes.min() > _PLAIN_SVD_RANGE * sizes.max() and (plain := _plain_svd(M)):
+        return plain
+    # With columns in order of size, QR leaves a triangle whose rows are graded, and V's small entries accurate.
+    left, R, pivots = linalg.qr(M, mode="economic", pivoting=True, check_finite=False)
+    right, T = linalg.qr(R.T, mode="economic", check_finite=False)
+    T, right = T.T, right[np.argsort(pivots)]  # M = left·T·rightᵀ
+
+    # Each further pair of QR steps shrinks what links the two sides of a gap in size by the gap squared.
+    diagonal = np.abs(T.diagonal())
+    cuts = (np.flatnonzero(diagonal[1:] < _GAP * diagonal[:-1]) + 1).tolist()
+    for remaining in reversed(range(_SEPARATING_ROUNDS + 1)):
+        clean = [cut for cut in cuts if np.abs(T[cut:, :cut]).max() < _UNLINKED * diagonal.min()]
+        if clean == cuts or not remaining:
+            break
+        Q, R = linalg.qr(T, check_finite=False)
+        P, T = linalg.qr(R.T, check_finite=False)
+        left, T, right = left @ Q, T.T, right @ P
+
+    singular = np.empty(len(T))
+    for part in (slice(*ends) for ends in pairwise([0, *clean, len(T)])):
+        U, singular[part], V = _plain_svd(T[part, part]) or _graded_svd(T[part, part])
+        left[:, part], right[:, part] = left[:, part] @ U, right[:, part] @ V
+    return left, singular, right
+
+
+def _plain_svd(M: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    from scipy import linalg
+
     left, singular, right = linalg.svd(M, full_matrices=False, check_finite=False)
-    if singular[-1] > _PLAIN_SVD_RANGE * singular[0]:
-        return left, singular, right.T
-    # Jacobi's method with row and column pivoting (joba "F"), keeping every value (jobr "N").
-    singular, right, left, work, _, info = linalg.lapack.dgejsv(M.T, joba=2, jobr=0, jobt=0, jobp=0)
-    if info != 0:
-        raise np.linalg.LinAlgError("The singular value decomposition did not converge.")
-    return left, singular * (work[0] / work[1]), right
+    return (left, singular, right.T) if singular[-1] > _PLAIN_SVD_RANGE * singular[0] else None
+
+
+def _graded_svd(T: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    from scipy import linalg
+
+    left, singular, right = linalg.svd(T, check_finite=False, lapack_driver="gesvd")
+    return left, singular, right.T

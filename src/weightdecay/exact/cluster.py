@@ -36,9 +36,7 @@ def connected(address: str) -> Iterator[Any]:
                 "scheduler_kwargs": {"dashboard": False},
             }
             address = stack.enter_context(
-                LocalCluster(
-                    n_workers=thread_count(), threads_per_worker=1, silence_logs=logging.CRITICAL, **loopback
-                )
+                LocalCluster(n_workers=thread_count(), threads_per_worker=1, silence_logs=logging.CRITICAL, **loopback)
             )
         try:
             client = stack.enter_context(Client(address, timeout=_PATIENCE))

@@ -8,9 +8,9 @@ import numpy as np
 from weightdecay.core.arrays import slices
 from weightdecay.core.backend import Array, host, is_sparse, like, on_device
 from weightdecay.core.scaling import Centre, centre, column_squares, shares, spread
+from weightdecay.core.sparse import centre_sparse, subtract_sparse
 from weightdecay.core.threads import thread_count
 from weightdecay.exact.source import Chunk, add_up
-from weightdecay.exact.sparse import centre_sparse, subtract_sparse
 from weightdecay.exact.spectrum import Frame, Options, is_near_zero
 
 _BLOCK_CELLS = 2**21
@@ -46,9 +46,7 @@ class Columns:
             else:
                 block, pending = middle.subtract_from(block), np.zeros(block.shape[1])
             factor = (self.norms[columns] > 0) / frame.scale[columns]
-            product[columns] = (host(like(matrix.T, block) @ block).T - np.outer(pending, totals)) * factor[
-                :, None
-            ]
+            product[columns] = (host(like(matrix.T, block) @ block).T - np.outer(pending, totals)) * factor[:, None]
 
         _over_blocks(fill, X, self.device)
         return product
@@ -56,9 +54,7 @@ class Columns:
 
 def _over_blocks(work: Any, X: Array, device: Any) -> Any:
     n_rows, width = X.shape
-    threaded = (
-        device is None and n_rows <= _TALLEST_THREADED and (n_rows + 200) * n_rows * width > _THREADED_WORK
-    )
+    threaded = device is None and n_rows <= _TALLEST_THREADED and (n_rows + 200) * n_rows * width > _THREADED_WORK
     if is_sparse(X) and device is None:
         return work(slice(0, width))
     step = max(_BLOCK_CELLS // 16 // n_rows, 4 * n_rows, 4096 * (n_rows > 256))
@@ -101,8 +97,8 @@ def kernel_of(chunk: Chunk, options: Options, device: Any) -> tuple[np.ndarray, 
     scale = spread(variance, 1.0) if options.standardize else np.ones(width)
     if options.fit_intercept:
         Y, y_centre = centre(chunk.Y, weights)
-        frame = Frame(weight, middle, y_centre, scale, is_near_zero(middle.mean, variance, 1.0))
+        frame = Frame(n_rows, weight, middle, y_centre, scale, is_near_zero(middle.mean, variance, 1.0))
     else:
         Y, variance = chunk.Y, variance + middle.mean**2
-        frame = Frame(weight, Centre.zero(width), Centre.zero(Y.shape[1]), scale, True)
+        frame = Frame(n_rows, weight, Centre.zero(width), Centre.zero(Y.shape[1]), scale, True)
     return kernel, Columns(chunk, frame, Y, np.sqrt(weight * variance) / scale, device)

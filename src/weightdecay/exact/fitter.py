@@ -71,9 +71,7 @@ class Fitter:
     def is_wide(self, n_rows: int) -> bool:
         return self.source.n_features >= max(n_rows - self.options.fit_intercept, 1)
 
-    def fit(
-        self, rows: Subset, least_alpha: Callable[[float], float], careful: bool = False
-    ) -> Spectrum | None:
+    def fit(self, rows: Subset, least_alpha: Callable[[float], float], careful: bool = False) -> Spectrum | None:
         """None if no row has weight. `least_alpha` gives the weakest penalty from the rows' total weight."""
         if self.is_wide(rows.count):
             found = self.whole_kernel if rows is self.all_rows else self._kernel(rows)
@@ -109,9 +107,7 @@ class Fitter:
 
     @cached_property
     def _block_triangles(self) -> _BlockSums:
-        return _BlockSums(
-            list(self.source.run([Job(Triangle.of, self.chunk_rows, rows) for rows in self._blocks]))
-        )
+        return _BlockSums(list(self.source.run([Job(Triangle.of, self.chunk_rows, rows) for rows in self._blocks])))
 
     def _summary(self, rows: Subset, work: Callable[[Chunk], Any], sums: Callable[[], _BlockSums]) -> Any:
         if rows.blocks is None:
@@ -124,5 +120,5 @@ class Fitter:
 
 
 def _moments_and_sample(sampling: Sampling | None, chunk: Chunk) -> tuple[Moments, list[Chunk]]:
-    picked = [] if sampling is None else sampling.rows(chunk)
+    picked = np.arange(0) if sampling is None else sampling.rows(chunk)
     return Moments.of(chunk), [chunk.take(picked).dense()] if len(picked) else []

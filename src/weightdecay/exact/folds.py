@@ -1,8 +1,7 @@
 """Held-out losses over folds. Every fold is fitted with the final model's total penalty."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from weightdecay.core.tally import Tally, tally
 from weightdecay.exact import wide
 from weightdecay.exact.fitter import Fitter
 from weightdecay.exact.moments import Moments
-from weightdecay.exact.residuals import Piece, Scorer
+from weightdecay.exact.residuals import Piece, Scored, Scorer
 from weightdecay.exact.rowsets import as_array
 from weightdecay.exact.source import Job, join
 from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Frame, Path
@@ -21,54 +20,62 @@ from weightdecay.exact.splits import Folds, Split
 
 _WAITING_BYTES = 2**27  # of fitted folds that wait to share one pass over their test rows
 
-FoldScore = tuple[np.ndarray, float, list[Piece]]  # mean loss (T, A + 1), weight, sampled residuals
+
+@dataclass(frozen=True, eq=False)
+class _FoldScore:
+    loss: np.ndarray  # (T, A + 1)
+    weight: float
+    pieces: list[Piece]
+    by_row: Tally | None = None
+
+    @staticmethod
+    def of_rows(scored: Scored) -> "_FoldScore":
+        return _FoldScore(scored[0].mean[:-1], scored[0].weight, scored[1], scored[0])
 
 
 def cross_validate(fitter: Fitter, folds: Folds, alphas: np.ndarray) -> tuple[Tally, list[Piece], np.ndarray]:
     """The pooled losses, the sampled residuals, and each fold's losses (T, A + 1, folds)."""
-    results = dict(_fold_results(fitter, folds, alphas))
-    scores: list[FoldScore] = []
-    for number in range(len(results)):
-        if results[number] is None:
-            raise InputError(f"The test set of split {number} is empty: all its rows have weight 0.")
-        first, *rest = results[number]
-        scores.append((first.mean[:-1], first.weight, *rest) if isinstance(first, Tally) else results[number])
-    losses, weights, pieces = zip(*scores, strict=True)
-    by_fold = np.stack(losses, axis=-1)
-    if len(scores) == 1:  # one split has no spread between folds, so its rows give the standard error
-        return *results[0], by_fold
-    return (
-        tally([by_fold], len(by_fold), np.array(weights)),
-        [piece for part in pieces for piece in part],
-        by_fold,
-    )
+    scores = [score for _, score in sorted(_fold_scores(fitter, folds, alphas), key=lambda pair: pair[0])]
+    by_fold = np.stack([score.loss for score in scores], axis=-1)
+    pieces = [piece for score in scores for piece in score.pieces]
+    if len(scores) == 1 and scores[0].by_row:  # with no spread between folds, the rows give the standard error
+        return scores[0].by_row, pieces, by_fold
+    with np.errstate(over="ignore", invalid="ignore"):
+        return tally([by_fold], len(by_fold), np.array([score.weight for score in scores])), pieces, by_fold
 
 
-def _fold_results(fitter: Fitter, folds: Folds, alphas: np.ndarray) -> Iterator[tuple[int, Any]]:
+def _fold_scores(fitter: Fitter, folds: Folds, alphas: np.ndarray) -> Iterator[tuple[int, _FoldScore]]:
     source = fitter.source
     waiting: dict[int, Job] = {}
     waiting_bytes = 0
     for number, split in enumerate(folds.splits):
-        if result := _from_shared_kernel(fitter, split, alphas):
-            yield number, result
+        if scored := _from_shared_kernel(fitter, split, alphas):
+            yield number, _FoldScore.of_rows(scored)
         else:
             spectrum = fitter.fit(split.train, lambda _: alphas[0])
             if spectrum is None:
-                raise InputError(f"The training set of split {number} is empty: all its rows have weight 0.")
+                raise _weightless("training", number)
             path, fast = spectrum.path(alphas, source.layout), spectrum.noise > 0
             summarized = fast and spectrum.hat is None and len(folds.blocks) > 1
-            if summarized and (result := _from_block(fitter, number, path)):
-                yield number, result
+            if summarized and (score := _from_block(fitter, number, path)):
+                yield number, score
             else:
                 scorer = Scorer.of(path, split.test.count, not fast, fitter.sampling)
                 waiting[number] = Job(scorer, scorer.chunk_rows, split.test.rows)
                 waiting_bytes += path.basis.nbytes
         if waiting and (waiting_bytes > _WAITING_BYTES or number == len(folds.splits) - 1):
-            yield from zip(waiting, source.run(list(waiting.values())), strict=True)
+            for finished, scored in zip(waiting, source.run(list(waiting.values())), strict=True):
+                if scored is None:
+                    raise _weightless("test", finished)
+                yield finished, _FoldScore.of_rows(scored)
             waiting, waiting_bytes = {}, 0
 
 
-def _from_block(fitter: Fitter, number: int, path: Path) -> FoldScore | None:
+def _weightless(part: str, number: int) -> InputError:
+    return InputError(f"The {part} set of split {number} is empty: all its rows have weight 0.")
+
+
+def _from_block(fitter: Fitter, number: int, path: Path) -> _FoldScore | None:
     """Score a fold from its moments, with no second look at its rows."""
     if fitter.block_summaries[number] is None:
         return None
@@ -83,7 +90,7 @@ def _from_block(fitter: Fitter, number: int, path: Path) -> FoldScore | None:
         Q = frame.x.subtract_from(rows.X) @ path.basis
         residuals = frame.y.subtract_from(rows.Y).T[shown, None] - (path.z.T[shown, None] * path.gain.T) @ Q.T
         pieces.append((rows.numbers, rows.Y.T[shown], residuals))
-    return loss, moments.means.weight, pieces
+    return _FoldScore(loss, moments.means.weight, pieces)
 
 
 def _loss_from_moments(path: Path, test: Moments) -> np.ndarray | None:
@@ -112,7 +119,7 @@ def _loss_from_moments(path: Path, test: Moments) -> np.ndarray | None:
     return loss
 
 
-def _from_shared_kernel(fitter: Fitter, split: Split, alphas: np.ndarray) -> Any:
+def _from_shared_kernel(fitter: Fitter, split: Split, alphas: np.ndarray) -> Scored | None:
     """Without scaling inside the fold, a wide fold's kernel is a block of the whole one."""
     source, options = fitter.source, fitter.options
     if options.standardize or not fitter.is_wide(split.train.count) or source.n_rows > 2 * split.train.count:
@@ -122,9 +129,7 @@ def _from_shared_kernel(fitter: Fitter, split: Split, alphas: np.ndarray) -> Any
     chunk = replace(columns.chunk, X=kernel)
     position = np.full(source.n_rows, -1)
     position[chunk.numbers] = np.arange(len(chunk))
-    train, test = (
-        position[as_array(part.rows.within(0, source.n_rows))] for part in (split.train, split.test)
-    )
+    train, test = (position[as_array(part.rows.within(0, source.n_rows))] for part in (split.train, split.test))
     train, test = train[train >= 0], test[test >= 0]
     if len(train) == 0 or len(test) == 0:
         return None
@@ -138,7 +143,12 @@ def _from_shared_kernel(fitter: Fitter, split: Split, alphas: np.ndarray) -> Any
         across -= block @ share
         across -= (across @ share)[:, None]
     frame = Frame(
-        float(len(train) if weights is None else weights.sum()), x_centre, y_centre, np.ones(len(train)), True
+        len(train),
+        float(len(train) if weights is None else weights.sum()),
+        x_centre,
+        y_centre,
+        np.ones(len(train)),
+        True,
     )
 
     def is_null(vectors: np.ndarray) -> bool:

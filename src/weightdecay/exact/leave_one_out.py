@@ -1,6 +1,7 @@
 """Leave-one-out residuals in closed form: a row's own residual divided by 1 - h, its leverage's complement."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,7 @@ def _from_hat(
     floor = np.vecdot(null, null)
     free = floor <= hat.noise**2 * np.minimum(np.median(weights) / weights, 1) if null.size else floor == 0
     least = s.min() if len(s) else 1.0
-    total = None
+    total: Any = None
     for members, numerator in ((free, least + alphas), (~free, alphas)):
         if not members.any():
             continue

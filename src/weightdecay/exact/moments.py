@@ -10,8 +10,8 @@ import numpy as np
 
 from weightdecay.core.backend import Array, host, is_sparse, like
 from weightdecay.core.scaling import Centre, centre, column_squares
+from weightdecay.core.sparse import centre_sparse, scale_rows
 from weightdecay.exact.source import Chunk
-from weightdecay.exact.sparse import centre_sparse, scale_rows
 
 _PANEL = 32  # LAPACK's block size
 

@@ -8,9 +8,9 @@ import numpy as np
 from weightdecay.core.arrays import CHUNK_CELLS, slices
 from weightdecay.core.backend import Array, host, is_sparse, is_tensor, like, namespace
 from weightdecay.core.linear import HeldOutSample
+from weightdecay.core.sparse import subtract_sparse
 from weightdecay.core.tally import Tally, tally
 from weightdecay.exact.source import Chunk
-from weightdecay.exact.sparse import subtract_sparse
 from weightdecay.exact.spectrum import WORTH_COMPRESSING, Path, few_curves
 
 _PRODUCT_ROWS = 256
@@ -43,9 +43,7 @@ class Mixer:
         wide = None if self.wide is None else like(self.wide.T, Q)
         cells = _DEVICE_BLOCK_CELLS if is_tensor(Q) and Q.device.type != "cpu" else CHUNK_CELLS
         inner = max(1, cells // (n_rows * (n_curves if wide is None else len(wide))))
-        for group in slices(
-            len(z), max(min(inner, cells // (rank * n_curves + 1)), _PRODUCT_ROWS // n_curves)
-        ):
+        for group in slices(len(z), max(min(inner, cells // (rank * n_curves + 1)), _PRODUCT_ROWS // n_curves)):
             count = group.stop - group.start
             weights = (z[group, None] * narrow).reshape(count * n_curves, rank)
             mixed = (weights @ Q).reshape(count, n_curves, n_rows)
@@ -122,9 +120,7 @@ class Scorer:
     @property
     def chunk_rows(self) -> int:
         n_features, n_strengths = len(self.path.basis), self.path.gain.shape[1]
-        return max(
-            min(max(CHUNK_CELLS // n_strengths, 512), 2**22 // (n_features + self.path.z.shape[1])), 64
-        )
+        return max(min(max(CHUNK_CELLS // n_strengths, 512), 2**22 // (n_features + self.path.z.shape[1])), 64)
 
     def coordinates(self, X: Array) -> Array:
         """The centred rows times the basis, (k, m)."""

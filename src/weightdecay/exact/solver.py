@@ -16,7 +16,7 @@ from weightdecay.exact.residuals import Piece, Sampling, Scorer, assemble
 from weightdecay.exact.rowsets import Everything
 from weightdecay.exact.source import Job, Source, TargetsOnly
 from weightdecay.exact.spectrum import GRID_SIZE, Options, Path, Spectrum
-from weightdecay.exact.splits import Folds
+from weightdecay.exact.splits import Folds, require_two_rows
 
 _BLOCK_BYTES = 2**30  # past this, folds are summarized one at a time
 
@@ -34,23 +34,17 @@ def solve(
 ) -> Solution:
     """`keep_residuals` makes the sweep's sample hold every row and target."""
     n_rows, n_targets = source.n_rows, source.n_targets
-    if n_rows < 2 and not isinstance(scheme, Source):
-        raise InputError("Cross-validation needs at least 2 rows, and there is only one row (1 sample).")
+    if not isinstance(scheme, Source):
+        require_two_rows(n_rows)
     require_room(n_rows, source.n_features, n_targets)
     n_strengths = GRID_SIZE + 1 if decays is None else len(decays)
-    per_strength = (
-        6 * (n_targets + min(n_rows, source.n_features)) + 8192 + keep_residuals * 3 * n_rows * n_targets
-    )
-    require_memory(
-        8 * n_strengths * per_strength, f"Scoring {n_strengths:,} strengths on {n_targets:,} targets"
-    )
+    per_strength = 6 * (n_targets + min(n_rows, source.n_features)) + 8192 + keep_residuals * 3 * n_rows * n_targets
+    require_memory(8 * n_strengths * per_strength, f"Scoring {n_strengths:,} strengths on {n_targets:,} targets")
 
     if isinstance(scheme, Folds) and 16 * len(scheme.blocks) * source.n_features**2 > _BLOCK_BYTES:
         scheme = scheme.unblocked()
     scored_rows = scheme.n_rows if isinstance(scheme, Source) else n_rows
-    sampling = (
-        Sampling(1, n_targets) if keep_residuals else Sampling(sample_stride(scored_rows), SAMPLE_TARGETS)
-    )
+    sampling = Sampling(1, n_targets) if keep_residuals else Sampling(sample_stride(scored_rows), SAMPLE_TARGETS)
     fitter = Fitter(source, options, scheme.blocks if isinstance(scheme, Folds) else [Everything()], sampling)
 
     for careful in (False, True):
@@ -58,15 +52,15 @@ def solve(
         spectrum = fitter.fit(fitter.all_rows, least_decay.__mul__, careful)
         if spectrum is None:
             raise InputError("Every sample weight is zero, so there is nothing to fit.")
+        if scheme is None and spectrum.frame.count < 2:
+            raise InputError("Leave-one-out needs at least 2 rows with a weight above zero.")
         grid = spectrum.automatic_decays() if decays is None else decays
         alphas = np.minimum(grid, 1e300 / spectrum.frame.weight) * spectrum.frame.weight
         path = spectrum.path(alphas, source.layout)
         if scores := _held_out(fitter, scheme, spectrum, path, alphas):
             break
-    assert scores is not None
+    assert scores is not None and spectrum is not None
     tally, pieces, by_fold = scores
-    if scheme is None and tally.count < 2:
-        raise InputError("Leave-one-out needs at least 2 rows with a weight above zero.")
 
     sweep = Sweep(
         decays=grid,

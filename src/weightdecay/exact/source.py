@@ -51,9 +51,7 @@ class Chunk:
         else:
             rows = numbers - first
             weights = None if self.weights is None else self.weights[rows]
-            chunk = Chunk(
-                _rows_of(self.X, rows), _rows_of(self.Y, rows), weights, numbers, self.feature_names
-            )
+            chunk = Chunk(_rows_of(self.X, rows), _rows_of(self.Y, rows), weights, numbers, self.feature_names)
         if chunk.weights is None or chunk.weights.all():
             return chunk
         chunk.require_finite()
@@ -68,18 +66,14 @@ class Chunk:
 
 
 def _rows_of(array: Array, rows: np.ndarray) -> Array:
-    quick = (
-        isinstance(array, np.ndarray) and array.flags.c_contiguous
-    )  # `take` would copy any other array whole
+    quick = isinstance(array, np.ndarray) and array.flags.c_contiguous  # `take` would copy any other array whole
     return array.take(rows, axis=0) if quick else array[rows]
 
 
 def join(chunks: Sequence[Chunk]) -> Chunk:
     if len(chunks) == 1:
         return chunks[0]
-    X, Y, index = (
-        np.concatenate(parts) for parts in zip(*((host(c.X), c.Y, c.numbers) for c in chunks), strict=True)
-    )
+    X, Y, index = (np.concatenate(parts) for parts in zip(*((host(c.X), c.Y, c.numbers) for c in chunks), strict=True))
     weights = None if chunks[0].weights is None else np.concatenate([c.weights for c in chunks])
     return Chunk(X, Y, weights, index, chunks[0].feature_names)
 
@@ -110,25 +104,17 @@ def run_on_part(jobs: Sequence[Job], device: Any, part: Chunk) -> tuple[Any, ...
             total = None
             members = job.rows.within(part.index[0], part.index[-1] + 1) if len(part) else range(0)
             on_card = device is not None and device.type != "cpu"
-            step = (
-                _DEVICE_CHUNK_CELLS // (part.X.shape[1] + part.Y.shape[1] + 128)
-                if on_card
-                else job.chunk_rows
-            )
+            step = _DEVICE_CHUNK_CELLS // (part.X.shape[1] + part.Y.shape[1] + 128) if on_card else job.chunk_rows
             for piece in slices(len(members), step):
                 chunk = part.members(members[piece])
                 if len(chunk):
                     X, Y = on_device(chunk.X, device), chunk.Y.astype(np.float64, copy=False)
-                    total = combine(
-                        total, job.work(Chunk(X, Y, chunk.weights, chunk.index, chunk.feature_names))
-                    )
+                    total = combine(total, job.work(Chunk(X, Y, chunk.weights, chunk.index, chunk.feature_names)))
             results.append(total)
     return tuple(results)
 
 
-def add_up(
-    work: Callable[[Any], Any], items: Sequence[Any], threaded: bool, callback: Callback | None = None
-) -> Any:
+def add_up(work: Callable[[Any], Any], items: Sequence[Any], threaded: bool, callback: Callback | None = None) -> Any:
     """The sum of `work` over `items`. Threads take them in waves, so few results are held at once."""
     total = None
     for wave in slices(len(items), thread_count() if threaded else 1):
@@ -159,16 +145,12 @@ class Source(ABC):
 
     def gather(self, rows: RowSet, count: int) -> Chunk | None:
         """About `count` rows, all in memory."""
-        require_memory(
-            16 * count * self.n_features, f"Holding {count:,} rows of {self.n_features:,} features"
-        )
+        require_memory(16 * count * self.n_features, f"Holding {count:,} rows of {self.n_features:,} features")
         (chunks,) = self.run([Job(_keep, count, rows)])
         return None if chunks is None else join(chunks)
 
 
-def run_in_memory(
-    jobs: Sequence[Job], device: Any, data: Chunk, callback: Callback | None = None
-) -> tuple[Any, ...]:
+def run_in_memory(jobs: Sequence[Job], device: Any, data: Chunk, callback: Callback | None = None) -> tuple[Any, ...]:
     """Like `run_on_part`, on all cores where that pays."""
     n_features = data.X.shape[1]
     work = len(data) * (n_features + 32) * (n_features + 32 + 8 * data.Y.shape[1])

@@ -32,6 +32,7 @@ class Options:
 class Frame:
     """What was done to the columns before factorizing."""
 
+    count: int  # rows of positive weight
     weight: float
     x: Centre
     y: Centre

@@ -36,9 +36,7 @@ class Folds:
     blocks: list[RowSet]
 
     def unblocked(self) -> "Folds":
-        return Folds(
-            [replace(split, train=replace(split.train, blocks=None)) for split in self.splits], [Everything()]
-        )
+        return Folds([replace(split, train=replace(split.train, blocks=None)) for split in self.splits], [Everything()])
 
 
 def make_folds(cv: Any, n_rows: int, groups: Any, seed: int, y: np.ndarray | None) -> Folds:
@@ -78,13 +76,18 @@ def forward_folds(times: np.ndarray, cv: Any) -> Folds:
     n_folds = _fold_count(cv, later, "times after the first") if cv is not None else min(DEFAULT_FOLDS, later)
     length = len(moments) // (n_folds + 1)  # the first period also takes what is left over
     period = np.maximum(n_folds - (later - codes) // length, 0)
-    pairs = (
-        (np.flatnonzero(period < fold), np.flatnonzero(period == fold)) for fold in range(1, n_folds + 1)
-    )
+    pairs = ((np.flatnonzero(period < fold), np.flatnonzero(period == fold)) for fold in range(1, n_folds + 1))
     return listed_folds(pairs, len(times))
 
 
+def require_two_rows(n_rows: int) -> None:
+    if n_rows < 2:
+        raise InputError("Cross-validation needs at least 2 rows, and there is only one row (1 sample).")
+
+
 def _fold_count(cv: Any, available: int, units: str) -> int:
+    if units == "rows":
+        require_two_rows(available)
     if whole_number("cv", cv, 2) > available:
         raise InputError(f"cv={cv} asks for more folds than there are {units} ({available}).")
     return int(cv)
@@ -133,9 +136,7 @@ def listed_folds(pairs: Iterable[Any], n_rows: int) -> Folds:
             held_out = Span(int(test[0]), int(test[-1]) + 1)  # read in place, with no copy
         rest = AllBut(held_out)
         is_rest = len(train) + len(test) == n_rows and np.array_equal(train, rest.within(0, n_rows))
-        splits.append(
-            Split(Subset(rest if is_rest else Listed(train), len(train)), Subset(held_out, len(test)))
-        )
+        splits.append(Split(Subset(rest if is_rest else Listed(train), len(train)), Subset(held_out, len(test))))
         tests.append(test)
     if not splits:
         raise InputError("cv gave no splits. A generator can be used only once.")
@@ -150,15 +151,11 @@ def listed_folds(pairs: Iterable[Any], n_rows: int) -> Folds:
         if isinstance(split.train.rows, Listed):
             train = split.train.rows.rows
             counts = np.bincount(label[train], minlength=len(sizes))
-            blocks = (
-                counts > 0 if ((counts == 0) | (counts == sizes)).all() and np.diff(train).all() else None
-            )
+            blocks = counts > 0 if ((counts == 0) | (counts == sizes)).all() and np.diff(train).all() else None
         else:
             blocks = np.arange(len(sizes)) != number
         splits[number] = replace(split, train=replace(split.train, blocks=blocks))
-    return Folds(
-        splits, [*(split.test.rows for split in splits), Listed(np.flatnonzero(label == len(tests)))]
-    )
+    return Folds(splits, [*(split.test.rows for split in splits), Listed(np.flatnonzero(label == len(tests)))])
 
 
 def _row_numbers(rows: Any, n_rows: int, what: str) -> np.ndarray:

@@ -91,15 +91,11 @@ def make_scheme(source: Source, cv: Any, valid: Any, groups: Any, seed: int) -> 
     seed = checks.whole_number("seed", seed, 0)
     if valid is not None:
         if cv is not None or groups is not None:
-            raise InputError(
-                "valid is a hold-out, so it can't be combined with cv or groups. Give one of them."
-            )
+            raise InputError("valid is a hold-out, so it can't be combined with cv or groups. Give one of them.")
         return array_source(
             held_out_data(valid, source.layout, source.n_features, source.n_targets), None, source.device
         )
     if groups is None and (cv is None or (isinstance(cv, str) and cv == "loo")):
         return None
     y = source.data.Y if isinstance(source, ArraySource) else None
-    return make_folds(
-        cv, source.n_rows, groups, seed, y[:, 0] if y is not None and source.layout.flat_target else y
-    )
+    return make_folds(cv, source.n_rows, groups, seed, y[:, 0] if y is not None and source.layout.flat_target else y)

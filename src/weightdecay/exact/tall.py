@@ -14,9 +14,14 @@ from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Frame, Options, Spect
 def _frame(means: Means, squares: np.ndarray, options: Options, fast: bool) -> Frame:
     scale = spread(squares, means.weight) if options.standardize else np.ones(len(squares))
     if not options.fit_intercept:
-        return Frame(means.weight, Centre.zero(len(scale)), Centre.zero(len(means.y.origin)), scale, True)
+        return Frame(means.count, means.weight, Centre.zero(len(scale)), Centre.zero(len(means.y.origin)), scale, True)
     return Frame(
-        means.weight, means.x, means.y, scale, fast and is_near_zero(means.x.mean, squares, means.weight)
+        means.count,
+        means.weight,
+        means.x,
+        means.y,
+        scale,
+        fast and is_near_zero(means.x.mean, squares, means.weight),
     )
 
 
@@ -27,9 +32,7 @@ def from_moments(moments: Moments, options: Options, least_alpha: float, device:
         moments = moments.with_row(*moments.means.row(), moments.means)
     live = np.flatnonzero(moments.xx.diagonal())
     if len(live) == 0:
-        return Spectrum(
-            frame, np.zeros(0), moments.xy[:0], moments.yy, np.zeros((len(frame.scale), 0)), EPSILON
-        )
+        return Spectrum(frame, np.zeros(0), moments.xy[:0], moments.yy, np.zeros((len(frame.scale), 0)), EPSILON)
     gram = moments.xx if len(live) == len(frame.scale) else moments.xx[np.ix_(live, live)]
     scale = frame.scale[live, None]
     s, V = eigh(gram / scale / scale.T if options.standardize else gram, device)

@@ -55,17 +55,13 @@ def from_kernel(
     s, U = s[int(options.fit_intercept) :], U[:, int(options.fit_intercept) :]
     if len(s) == 0 or s[-1] <= noise:
         return None
-    if (
-        options.fit_intercept and weights is not None
-    ):  # a heavy row's entries of U are small, but err like the rest
+    if options.fit_intercept and weights is not None:  # a heavy row's entries of U are small, but err like the rest
         noise /= np.sqrt(np.vecdot(U, U).min()) + EPSILON
 
     n_null = 0
     if not noise < TOLERANCE * (s[0] + least_alpha):
         n_null = int(s.searchsorted(100 * noise))
-        if not (
-            0 < n_null < len(s) and noise < TOLERANCE * s[n_null] and is_null(root[:, None] * U[:, :n_null])
-        ):
+        if not (0 < n_null < len(s) and noise < TOLERANCE * s[n_null] and is_null(root[:, None] * U[:, :n_null])):
             return None
     z = U.T @ (root[:, None] * Y)
     s = np.maximum(s[n_null:], noise)
@@ -85,9 +81,7 @@ def annihilates(columns: Columns, vectors: np.ndarray) -> bool:
     return bool((np.abs(products) <= limit[:, None]).all())
 
 
-def from_columns(
-    kernel: np.ndarray, columns: Columns, options: Options, least_alpha: float
-) -> Spectrum | None:
+def from_columns(kernel: np.ndarray, columns: Columns, options: Options, least_alpha: float) -> Spectrum | None:
     """The fast route, with a basis that gives coefficients."""
     is_null = partial(annihilates, columns)
     weights, frame = columns.chunk.weights, columns.frame
@@ -96,20 +90,14 @@ def from_columns(
         return None
     of_rows = dual.basis
     assert callable(of_rows)
-    return replace(
-        dual, basis=lambda matrix: columns.transposed_product(of_rows(matrix)) / frame.scale[:, None]
-    )
+    return replace(dual, basis=lambda matrix: columns.transposed_product(of_rows(matrix)) / frame.scale[:, None])
 
 
 def carefully(columns: Columns, options: Options) -> Spectrum:
     chunk, frame = columns.chunk, replace(columns.frame, near_zero=False)
     (n_rows, width), sparse = chunk.X.shape, is_sparse(chunk.X)
-    require_memory(
-        8 * n_rows * (width * (0.5 if sparse else 2.5) + 30 * n_rows), "The careful route on data this wide"
-    )
-    A, sizes, expand = _narrowed(
-        columns.dense, columns.norms, n_rows, _SPARSE_PIECE * n_rows if sparse else None
-    )
+    require_memory(8 * n_rows * (width * (0.5 if sparse else 2.5) + 30 * n_rows), "The careful route on data this wide")
+    A, sizes, expand = _narrowed(columns.dense, columns.norms, n_rows, _SPARSE_PIECE * n_rows if sparse else None)
     root = np.ones(n_rows) if chunk.weights is None else np.sqrt(chunk.weights)
     factors = careful.factorize(
         root[:, None] * A,

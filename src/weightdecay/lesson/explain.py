@@ -18,8 +18,9 @@ def text(experiment: Experiment) -> str:
     ((X, _), (X_test, _)), settings = experiment.data, experiment.settings
     sections = [
         paragraph(
-            f"{len(X):,} training rows, {len(X_test):,} test rows, {X.shape[1]:,} features; {settings.epochs:,} epochs, "
-            f"lr {settings.lr:g}, batch {settings.batch_size}, a random start with sd {settings.init_std:g}."
+            f"{len(X):,} training rows, {len(X_test):,} test rows, {X.shape[1]:,} features; "
+            f"{settings.epochs:,} epochs, lr {settings.lr:g}, batch {settings.batch_size}, "
+            f"a random start with sd {settings.init_std:g}."
         ),
         "From scratch: the penalty is in the loss (half squared error)\n" + _table(experiment.scratch),
         "Concise: weight_decay is in the optimizer (squared error; the bias starts random too)\n"
@@ -38,8 +39,7 @@ def text(experiment: Experiment) -> str:
     sections.append("What does the decay buy?\n" + paragraph(_baseline(experiment), "  "))
     if experiment.replay is not None:
         sections.append(
-            "Is the optimizer's decay in the loss?\n"
-            + paragraph(_answer(experiment.replay, settings.lr), "  ")
+            "Is the optimizer's decay in the loss?\n" + paragraph(_answer(experiment.replay, settings.lr), "  ")
         )
     return "\n\n".join(sections)
 
@@ -78,13 +78,14 @@ def _baseline(experiment: Experiment) -> str:
 
 
 def _answer(replay: Replay, lr: float) -> str:
+    doubled = f"weight_decay={2 * replay.decay:g}"
     return (
-        f"No: it adds decay × w to the gradient, and never to the reported loss. With weight_decay={2 * replay.decay:g}, "
-        f"the first batch reports a loss of {figure(replay.loss)}, without the penalty of {figure(replay.penalty)}. "
-        f"Its step adds decay × w (length {figure(replay.decay_norm)}) to the loss's gradient (length "
-        f"{figure(replay.gradient_norm)}). That is the penalty's own gradient, so with the ½ matched both ways take the "
-        f"same steps: after {replay.steps:,} of them, the optimizer (weight_decay={2 * replay.decay:g}, lr={lr / 2:g}) "
-        f"and the penalty (decay {replay.decay:g}, lr={lr:g}) differ by at most {replay.gap:.1e} in any weight."
+        f"No: it adds decay × w to the gradient, and never to the reported loss. With {doubled}, the first batch "
+        f"reports a loss of {figure(replay.loss)}, without the penalty of {figure(replay.penalty)}. Its step adds "
+        f"decay × w (length {figure(replay.decay_norm)}) to the loss's gradient (length "
+        f"{figure(replay.gradient_norm)}). That is the penalty's own gradient, so with the ½ matched both ways take "
+        f"the same steps: after {replay.steps:,} of them, the optimizer ({doubled}, lr={lr / 2:g}) and the penalty "
+        f"(decay {replay.decay:g}, lr={lr:g}) differ by at most {replay.gap:.1e} in any weight."
     )
 
 
@@ -105,9 +106,7 @@ def picture(experiment: Experiment) -> bytes:
 def as_json(experiment: Experiment) -> dict[str, Any]:
     def results(sweep: Sweep) -> dict[str, Any]:
         found = {name: getattr(sweep, name) for name in (*_RESULTS, "diverged", "baseline_loss")}
-        return found | (
-            {"exact": {name: getattr(sweep.optimum, name) for name in _RESULTS}} if sweep.optimum else {}
-        )
+        return found | ({"exact": {name: getattr(sweep.optimum, name) for name in _RESULTS}} if sweep.optimum else {})
 
     return {
         "scratch": results(experiment.scratch) | {"zero_start_loss": experiment.zero_start_loss},

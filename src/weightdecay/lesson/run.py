@@ -82,9 +82,7 @@ def _relabelled(sweep: Sweep, decays: np.ndarray, factor: float) -> Sweep:
     names = ("train_loss", "valid_loss", "valid_se", "baseline_loss_by_target")
 
     def scaled(holder: Any) -> dict[str, Any]:
-        return {
-            name: factor * values for name in names if (values := getattr(holder, name, None)) is not None
-        }
+        return {name: factor * values for name in names if (values := getattr(holder, name, None)) is not None}
 
     history = sweep.history and replace(sweep.history, **scaled(sweep.history))
     return replace(sweep, decays=decays, history=history, **scaled(sweep))
@@ -104,6 +102,7 @@ def _replay(X: np.ndarray, y: np.ndarray, start: np.ndarray, decay: float, optio
             w -= options["lr"] / 2 * (gradient + pull)
             b -= options["lr"] / 2 * 2 * error.mean()
     assert first is not None
-    compiled = sweep_sgd(X, y, decays=[decay], coef_init=start, **options | {"epochs": epochs})
+    options = options | {"epochs": epochs}
+    compiled = sweep_sgd(X, y, decays=[decay], coef_init=start, **options)
     gap = np.abs(compiled.models.model(np.zeros(1, np.intp)).coef - w).max()
     return Replay(decay, epochs * len(batches), float(gap), *map(float, first))

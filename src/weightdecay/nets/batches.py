@@ -63,9 +63,7 @@ class Batches:
         if isinstance(batches, IterableDataset):
             batches = DataLoader(batches, self.batch_size)
         elif not _is_batches(batches):
-            batches = DataLoader(
-                batches, batch_sampler=[rows.tolist() for rows in self._indices(order, batches)]
-            )
+            batches = DataLoader(batches, batch_sampler=[rows.tolist() for rows in self._indices(order, batches)])
         for batch in batches:
             yield map_tensors(lambda tensor: tensor.detach().to(self.device, copy=True), batch)
 
@@ -95,11 +93,7 @@ class Batches:
             batch_sampler,
             getattr(batch_sampler, "sampler", None),
         )
-        return [
-            found
-            for holder in holders
-            if isinstance(found := getattr(holder, "generator", None), torch.Generator)
-        ]
+        return [found for holder in holders if isinstance(found := getattr(holder, "generator", None), torch.Generator)]
 
 
 def _is_batches(source: Any) -> bool:
@@ -108,9 +102,7 @@ def _is_batches(source: Any) -> bool:
 
 def make_batches(data: Any, name: str, batch_size: int, device: torch.device, dtype: torch.dtype) -> Batches:
     if isinstance(data, Iterator):
-        raise InputError(
-            f"{name} is a one-shot iterator, and every epoch reads it again. Pass a DataLoader or a list."
-        )
+        raise InputError(f"{name} is a one-shot iterator, and every epoch reads it again. Pass a DataLoader or a list.")
     data = data.tensors if type(data) is TensorDataset else data
     arrays = list(data.values()) if isinstance(data, Mapping) else data
     if isinstance(arrays, tuple | list) and arrays and all(hasattr(array, "shape") for array in arrays):
@@ -129,9 +121,7 @@ def make_batches(data: Any, name: str, batch_size: int, device: torch.device, dt
             batch_size,
             device,
         )
-    if isinstance(data, Tensor | np.ndarray | str | Mapping) or not isinstance(
-        data, Dataset | Iterable | Sized
-    ):
+    if isinstance(data, Tensor | np.ndarray | str | Mapping) or not isinstance(data, Dataset | Iterable | Sized):
         raise InputError(
             f"{name} must be (X, y), a dict of tensors, a Dataset or a DataLoader, not {type(data).__name__}."
         )
@@ -144,10 +134,14 @@ def _as_tensor(array: Any, name: str, dtype: torch.dtype) -> Tensor:
     if isinstance(array, Tensor):
         tensor = array.detach()
     else:  # NumPy's own types are rarely the ones that a model and a loss want
-        tensor = torch.from_numpy(np.require(as_numbers(array, name), requirements="CW"))
+        tensor = torch.from_numpy(np.require(as_numbers(array, name), requirements=["C", "W"]))
         tensor = tensor.to(
             dtype if tensor.is_floating_point() else torch.bool if tensor.dtype == torch.bool else torch.long
         )
     if tensor.ndim == 0:
         raise InputError(f"Each part of {name} needs a first dimension of rows.")
+    if tensor.is_floating_point() and tensor.numel() and tensor.max().isnan():
+        raise InputError(
+            f"{name} holds NaN at {tensor.isnan().nonzero()[0].tolist()}. To mask NaN in your loss, pass a DataLoader."
+        )
     return tensor

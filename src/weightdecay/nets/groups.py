@@ -14,21 +14,15 @@ DecayFilter = Callable[[str, nn.Parameter], bool]
 class ParamGroups(list[dict[str, Any]]):
     """Two groups for a `torch.optim` optimizer, the decayed one first. Print it to see what is in each."""
 
-    def __init__(
-        self, decayed: dict[str, nn.Parameter], spared: dict[str, nn.Parameter], decay: float
-    ) -> None:
+    def __init__(self, decayed: dict[str, nn.Parameter], spared: dict[str, nn.Parameter], decay: float) -> None:
         pairs = (decayed, decay), (spared, 0.0)
-        super().__init__(
-            {"params": list(named.values()), "weight_decay": strength} for named, strength in pairs
-        )
+        super().__init__({"params": list(named.values()), "weight_decay": strength} for named, strength in pairs)
         self.decayed, self.spared = decayed, spared
 
     def __repr__(self) -> str:
         lines = []
         for group, named in zip(self, (self.decayed, self.spared), strict=False):
-            lines.append(
-                f"weight_decay={group['weight_decay']:g}: {sum(p.numel() for p in named.values()):,} values"
-            )
+            lines.append(f"weight_decay={group['weight_decay']:g}: {sum(p.numel() for p in named.values()):,} values")
             lines += [f"  {name} {tuple(parameter.shape)}" for name, parameter in named.items()]
         return "\n".join(lines)
 
@@ -50,9 +44,7 @@ def param_groups(model: nn.Module, decay: float, *, decay_filter: DecayFilter | 
 
     def by_default(name: str, parameter: nn.Parameter) -> bool:
         owner, _, own_name = name.rpartition(".")
-        is_gain = isinstance(
-            model.get_submodule(owner), nn.LayerNorm | nn.RMSNorm
-        )  # these may have several dimensions
+        is_gain = isinstance(model.get_submodule(owner), nn.LayerNorm | nn.RMSNorm)  # these may have several dimensions
         return parameter.ndim >= 2 and not is_gain and own_name not in ("bias", "bias_k", "bias_v")
 
     decays = decay_filter or by_default

@@ -52,20 +52,13 @@ def _attributes(model: nn.Module) -> list[Any]:
 def _held_outside(model: nn.Module) -> bool:
     """Whether a parameter or buffer is also held in a plain attribute, where a stacked copy can't replace it."""
     own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
-    plain = [
-        value
-        for m in model.modules()
-        for key, value in vars(m).items()
-        if key not in ("_parameters", "_buffers")
-    ]
+    plain = [value for m in model.modules() for key, value in vars(m).items() if key not in ("_parameters", "_buffers")]
     found: list[Tensor] = []
     map_tensors(found.append, [list(value.values()) if isinstance(value, dict) else value for value in plain])
     return any(id(tensor) in own for tensor in found)
 
 
-def try_once(
-    setup: Setup, originals: Iterable[Tensor], batch: Any, held_out: Any, randomness: Randomness
-) -> Trial:
+def try_once(setup: Setup, originals: Iterable[Tensor], batch: Any, held_out: Any, randomness: Randomness) -> Trial:
     """One ordinary step and evaluation on a spare copy, so that mistakes show before the long work."""
     model, saved = deepcopy(setup.template).train(), []
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -84,7 +77,7 @@ def try_once(
         raise InputError(
             f"The loss is {loss.item()} on the first batch, before any training. Look for NaN in the data."
         )
-    foreign = [parameter for parameter in originals if parameter.requires_grad]
+    foreign = [parameter for parameter in originals if parameter.requires_grad and not nn.parameter.is_lazy(parameter)]
     gradients = torch.autograd.grad(loss, trainable + foreign, allow_unused=True)
     if any(gradient is not None for gradient in gradients[len(trainable) :]):
         raise InputError(
@@ -132,21 +125,15 @@ def obstacle_to_stacking(setup: Setup, trial: Trial, batch: Any, randomness: Ran
     except Exception as error:  # whatever the user's code raises under vmap, it ran without it
         return first_line(error)
 
-    pairs = [
-        (stacked.state[name].grad, p.grad) for name, p in single.model.named_parameters() if p.requires_grad
-    ]
+    pairs = [(stacked.state[name].grad, p.grad) for name, p in single.model.named_parameters() if p.requires_grad]
     pairs += [(stacked.state[name], buffer) for name, buffer in single.model.named_buffers()]
     if any((ours is None) != (theirs is None) for ours, theirs in pairs):
         return "other parameters get gradients under vmap"
     compared = [
-        (ours[1], theirs)
-        for ours, theirs in pairs
-        if ours is not None and theirs is not None and theirs.numel()
+        (ours[1], theirs) for ours, theirs in pairs if ours is not None and theirs is not None and theirs.numel()
     ]
     size = max(
-        float(theirs.abs().max())
-        for _, theirs in compared[: len(stacked.parameters())]
-        if theirs.is_floating_point()
+        float(theirs.abs().max()) for _, theirs in compared[: len(stacked.parameters())] if theirs.is_floating_point()
     )
     for ours, theirs in compared:
         tolerance = 1e-9 if theirs.dtype == torch.float64 else 1e-2 if theirs.is_cuda else 1e-3
@@ -165,9 +152,7 @@ def plans(
     """The preferred way to train first, then those to fall back on. The last is always one at a time."""
     on_cpu = device.type == "cpu"
     # Threads share the global generators, so only runs that draw nothing can go side by side.
-    independent = (
-        on_cpu and in_memory and not (trial.draws_in_torch or trial.draws_in_python or trial.keeps_state)
-    )
+    independent = on_cpu and in_memory and not (trial.draws_in_torch or trial.draws_in_python or trial.keeps_state)
     cores = min(thread_count(), torch.get_num_threads(), n_strengths) if independent else 1
     small = trial.step_bytes <= _STACKS_ON_CPU and not any(
         isinstance(m, _CONVOLUTIONS) for m in setup.template.modules()
@@ -186,10 +171,6 @@ def plans(
     if strategy == "loop" or (strategy == "auto" and not pays):
         return [loop]
     # A graph replays fixed work, and a rate that changes is kept in float32 on the card.
-    exact_rate = (
-        setup.recipe.schedule == "constant" or next(setup.template.parameters()).dtype != torch.float64
-    )
-    graphable = (
-        device.type == "cuda" and in_memory and setup.fused and exact_rate and not trial.draws_in_python
-    )
+    exact_rate = setup.recipe.schedule == "constant" or next(setup.template.parameters()).dtype != torch.float64
+    graphable = device.type == "cuda" and in_memory and setup.fused and exact_rate and not trial.draws_in_python
     return [replace(stacked, graphed=True)] * graphable + [stacked, loop]

@@ -38,9 +38,7 @@ class Randomness:
                 np.random.seed(seed % 2**32)
                 torch.default_generator.manual_seed(seed)
                 if card:  # torch.manual_seed would also reseed every other card
-                    card.set_rng_state(
-                        torch.Generator(self.device).manual_seed(seed).get_state(), self.device
-                    )
+                    card.set_rng_state(torch.Generator(self.device).manual_seed(seed).get_state(), self.device)
             yield
         finally:
             random.setstate(python_state)

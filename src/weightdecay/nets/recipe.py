@@ -40,9 +40,7 @@ class Recipe:
         known = [option for option in inspect.signature(OPTIMIZERS[name]).parameters if option not in _OURS]
         for option in options or {}:
             if option not in known:
-                advice = (
-                    f"Use {_OURS[option]}= instead." if option in _OURS else f"It takes {', '.join(known)}."
-                )
+                advice = f"Use {_OURS[option]}= instead." if option in _OURS else f"It takes {', '.join(known)}."
                 raise InputError(f"optimizer_options can't give {name} the option {option!r}. {advice}")
         recipe = Recipe(
             name,

@@ -42,16 +42,14 @@ class Runner:
                 history = self._history(repeat + 1, unfinished=True) if evaluated else None
                 in_callback = True
                 total = len(self._curves) * per_repeat
-                self._callback(
-                    Progress(repeat * per_repeat + done, total, course.decays, history, "Training")
-                )
+                self._callback(Progress(repeat * per_repeat + done, total, course.decays, history, "Training"))
                 in_callback = False
 
         while True:
             try:
-                Repeat(
-                    course, setup, seed, self._curves[repeat], None if repeat else self.models, report
-                ).run(self.plans[0])
+                Repeat(course, setup, seed, self._curves[repeat], None if repeat else self.models, report).run(
+                    self.plans[0]
+                )
                 return
             except Exception as error:
                 if in_callback or len(self.plans) == 1:
@@ -62,14 +60,8 @@ class Runner:
     def _history(self, repeats: int, unfinished: bool = False) -> History:
         curves, marks = self._curves[:repeats], self._course.marks
         with np.errstate(all="ignore"):
-            mean = (
-                np.nansum(curves, axis=0) / (~np.isnan(curves)).sum(axis=0)
-                if unfinished
-                else curves.mean(axis=0)
-            )
-        count = (
-            len(marks) - int(np.isnan(mean[NORM]).all(axis=1)[::-1].argmin()) if unfinished else len(marks)
-        )
+            mean = np.nansum(curves, axis=0) / (~np.isnan(curves)).sum(axis=0) if unfinished else curves.mean(axis=0)
+        count = len(marks) - int(np.isnan(mean[NORM]).all(axis=1)[::-1].argmin()) if unfinished else len(marks)
         mean = mean[:, :count]
         return History(
             marks[:count],
@@ -96,9 +88,7 @@ class Runner:
                 for row in range(VALID_LOSS, final.shape[1])
             )
         pairs = zip(metric_names, others, strict=True)
-        metrics = {
-            name: Metric(each["valid_loss"], each["valid_se"], higher_is_better(name)) for name, each in pairs
-        }
+        metrics = {name: Metric(each["valid_loss"], each["valid_se"], higher_is_better(name)) for name, each in pairs}
         return fields | {
             "valid_loss": history.valid_loss[-1],
             "valid_se": loss["valid_se"],

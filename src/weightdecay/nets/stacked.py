@@ -25,12 +25,8 @@ class CannotStackError(Exception):
 class Stacked:
     def __init__(self, setup: Setup, decays: np.ndarray) -> None:
         self._setup, self._count, self._model = setup, len(decays), deepcopy(setup.template)
-        self._trainable = [
-            name for name, parameter in self._model.named_parameters() if parameter.requires_grad
-        ]
-        own = {name: self._model.get_parameter(name) for name in self._trainable} | dict(
-            self._model.named_buffers()
-        )
+        self._trainable = [name for name, parameter in self._model.named_parameters() if parameter.requires_grad]
+        own = {name: self._model.get_parameter(name) for name in self._trainable} | dict(self._model.named_buffers())
         self.state = {name: torch.stack([tensor.detach()] * len(decays)) for name, tensor in own.items()}
         self._inputs = [self.state[name].requires_grad_() for name in self._trainable]
 
@@ -112,9 +108,7 @@ class Graphed(Stacked):
         # A graph freezes Python numbers, so a rate that changes has to live on the card.
         self._lr: Any = recipe.lr if recipe.schedule == "constant" else torch.tensor(recipe.lr, device=device)
         self._stream = torch.cuda.Stream(device)
-        return recipe.build(
-            self._inputs, True, lr=self._lr, **({} if recipe.name == "sgd" else {"capturable": True})
-        )
+        return recipe.build(self._inputs, True, lr=self._lr, **({} if recipe.name == "sgd" else {"capturable": True}))
 
     def step(self, batch: Any, lr: float) -> None:
         if isinstance(self._lr, Tensor):
@@ -137,8 +131,6 @@ class Graphed(Stacked):
                 return
             if self._graph is None:
                 self._graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(
-                    self._graph, stream=self._stream
-                ):  # this records the step, and doesn't take it
+                with torch.cuda.graph(self._graph, stream=self._stream):  # this records the step, and doesn't take it
                     super().step(self._batch, self._lr)
             self._graph.replay()

@@ -72,15 +72,11 @@ def sweep_torch(
         device: Where to train. By default where the model is.
         callback: Called with a `Progress` event after each epoch; see `LivePlot` and `ProgressBar`.
     """
-    arguments = {
-        name: value for name, value in locals().items() if name not in ("model", "train", "callback")
-    }
+    arguments = {name: value for name, value in locals().items() if name not in ("model", "train", "callback")}
     checks.one_of("strategy", strategy, ("auto", "stacked", "loop"))
     epochs, repeats = checks.whole_number("epochs", epochs), checks.whole_number("repeats", repeats)
     seed, batch_size = checks.whole_number("seed", seed, 0), checks.whole_number("batch_size", batch_size)
-    every = (
-        -(-epochs // _EVALUATIONS) if eval_every is None else checks.whole_number("eval_every", eval_every)
-    )
+    every = -(-epochs // _EVALUATIONS) if eval_every is None else checks.whole_number("eval_every", eval_every)
     grid, task = None if decays is None else checks.strengths(decays), Task.of(loss, step, metrics)
     if task.metrics and valid is None:
         raise InputError("metrics are measured on held-out data, so they need valid=.")
@@ -95,28 +91,20 @@ def sweep_torch(
         if isinstance(loss, nn.Module):
             task = replace(task, criterion=deepcopy(loss).to(device))
         train_batches = make_batches(train, "train", batch_size, device, first.dtype)
-        valid_batches = (
-            None if valid is None else make_batches(valid, "valid", batch_size, device, first.dtype)
-        )
-        randomness = Randomness(
-            device, train_batches.generators + (valid_batches.generators if valid_batches else [])
-        )
+        valid_batches = None if valid is None else make_batches(valid, "valid", batch_size, device, first.dtype)
+        randomness = Randomness(device, train_batches.generators + (valid_batches.generators if valid_batches else []))
         with randomness.borrowed(seed):
             batch, held_out = train_batches.first(), valid_batches and valid_batches.first()
             recipe = Recipe.of(optimizer, optimizer_options, lr, lr_schedule, epochs, train_batches.count)
         grid = recipe.automatic_decays() if grid is None else grid
-        course = Course(
-            train_batches, valid_batches, grid, evaluation_epochs(epochs, every), bool(shuffle), randomness
-        )
+        course = Course(train_batches, valid_batches, grid, evaluation_epochs(epochs, every), bool(shuffle), randomness)
 
         with randomness.borrowed(seed):
             template = _private_copy(original, device, task, batch)
             decayed = _decayed_names(template, decay_filter)
             setup = Setup(template, decayed, task, recipe, fused=False)
             trial = planning.try_once(setup, original.parameters(), batch, held_out, randomness)
-            fusable = all(
-                p.dtype in (torch.float32, torch.float64) for p in template.parameters() if p.requires_grad
-            )
+            fusable = all(p.dtype in (torch.float32, torch.float64) for p in template.parameters() if p.requires_grad)
             setup = replace(setup, fused=fusable and trial.dense_gradients and device.type in ("cpu", "cuda"))
             plans = planning.plans(
                 strategy,
@@ -126,22 +114,16 @@ def sweep_torch(
                 train_batches.in_memory and (valid_batches or train_batches).in_memory,
                 device,
             )
-            obstacle = (
-                planning.obstacle_to_stacking(setup, trial, batch, randomness) if len(plans) > 1 else None
-            )
+            obstacle = planning.obstacle_to_stacking(setup, trial, batch, randomness) if len(plans) > 1 else None
         del original
         trained_bytes = sum(p.nbytes for p in template.parameters() if p.requires_grad)
         checks.require_memory(len(grid) * trained_bytes, f"Keeping a model for each of {len(grid)} strengths")
 
-        runner = Runner(
-            course, repeats, len(task.metrics), plans[-1:] if obstacle else plans, obstacle, callback
-        )
+        runner = Runner(course, repeats, len(task.metrics), plans[-1:] if obstacle else plans, obstacle, callback)
         for repeat in range(repeats):
             if repeat and not isinstance(model, nn.Module):
                 with randomness.borrowed(seed + repeat):
-                    setup = replace(
-                        setup, template=_private_copy(_make(model, seed + repeat), device, task, batch)
-                    )
+                    setup = replace(setup, template=_private_copy(_make(model, seed + repeat), device, task, batch))
             runner.run(repeat, setup, seed + repeat)
 
     if strategy == "stacked" and runner.obstacle:
@@ -159,8 +141,7 @@ def sweep_torch(
     settings |= {"cuda_graphs": runner.plans[0].graphed} if device.type == "cuda" else {}
     settings |= {"not_stacked_because": runner.obstacle} if runner.obstacle else {}
     start_norm = (
-        float(sum(p.detach().square().sum() for name, p in template.named_parameters() if name in decayed))
-        ** 0.5
+        float(sum(p.detach().square().sum() for name, p in template.named_parameters() if name in decayed)) ** 0.5
     )
     return Sweep(
         models=KeptModels(runner.models, device),
@@ -172,17 +153,11 @@ def sweep_torch(
 
 def _make(model: Any, seed: int) -> nn.Module:
     if not isinstance(model, nn.Module) and callable(model):
-        card = (
-            torch.device("cuda", torch.cuda.current_device())
-            if torch.cuda.is_available()
-            else torch.device("cpu")
-        )
+        card = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
         with Randomness(card, []).borrowed(seed):
             model = model()
     if not isinstance(model, nn.Module):
-        raise InputError(
-            f"model must be a torch.nn.Module or a function that makes one, not {type(model).__name__}."
-        )
+        raise InputError(f"model must be a torch.nn.Module or a function that makes one, not {type(model).__name__}.")
     return model
 
 
@@ -190,13 +165,9 @@ def _private_copy(original: nn.Module, device: torch.device, task: Task, batch: 
     try:
         template = deepcopy(original).to(device)
     except (RuntimeError, TypeError) as error:
-        raise InputError(
-            f"Each strength trains its own copy, and copy.deepcopy(model) fails: {error}"
-        ) from error
+        raise InputError(f"Each strength trains its own copy, and copy.deepcopy(model) fails: {error}") from error
     template.zero_grad()
-    if any(
-        map(nn.parameter.is_lazy, template.parameters())
-    ):  # lazy layers take their sizes from a first call
+    if any(map(nn.parameter.is_lazy, template.parameters())):  # lazy layers take their sizes from a first call
         with torch.no_grad():
             task.loss(template.eval(), map_tensors(torch.clone, batch))
     return template
@@ -204,13 +175,9 @@ def _private_copy(original: nn.Module, device: torch.device, task: Task, batch: 
 
 def _decayed_names(template: nn.Module, decay_filter: DecayFilter | None) -> frozenset[str]:
     """Every name of every parameter that decays."""
-    decayed = {
-        id(parameter) for parameter in param_groups(template, 0, decay_filter=decay_filter).decayed.values()
-    }
+    decayed = {id(parameter) for parameter in param_groups(template, 0, decay_filter=decay_filter).decayed.values()}
     if not decayed:
         raise InputError(
             "No trainable parameter decays, so every strength would be the same. Choose some with decay_filter."
         )
-    return frozenset(
-        name for name, p in template.named_parameters(remove_duplicate=False) if id(p) in decayed
-    )
+    return frozenset(name for name, p in template.named_parameters(remove_duplicate=False) if id(p) in decayed)

@@ -27,9 +27,7 @@ def accuracy(output: Any, truth: Any) -> Tensor:
     elif logits.shape[:-1] == labels.shape:
         hits = logits.argmax(-1) == labels
     else:
-        raise InputError(
-            f"accuracy can't compare outputs {tuple(logits.shape)} with labels {tuple(labels.shape)}."
-        )
+        raise InputError(f"accuracy can't compare outputs {tuple(logits.shape)} with labels {tuple(labels.shape)}.")
     return hits.to(torch.promote_types(logits.dtype, torch.float32)).mean()
 
 
@@ -46,9 +44,7 @@ class Task:
     @staticmethod
     def of(loss: Any, step: Any, metrics: Any) -> "Task":
         if (loss is None) == (step is None) or not callable(step if loss is None else loss):
-            raise InputError(
-                "Give one function: loss(output, y), or step(model, batch) for other kinds of batch."
-            )
+            raise InputError("Give one function: loss(output, y), or step(model, batch) for other kinds of batch.")
         if isinstance(loss, type):
             raise InputError(f"loss must be an instance, such as {loss.__name__}(), not the class.")
         if not isinstance(metrics, Mapping):
@@ -69,9 +65,7 @@ class Task:
         values = [loss.to(torch.promote_types(loss.dtype, torch.float32))]
         for name, score in self.metrics.items() if with_metrics else ():
             if output is None:
-                raise InputError(
-                    "With metrics, step must return (loss, output), or an output that has a .loss."
-                )
+                raise InputError("With metrics, step must return (loss, output), or an output that has a .loss.")
             value = torch.as_tensor(score(output, truth))
             values.append(_one_number(value, f"Metric {name!r}").to(values[0]))
         return torch.stack(values)
@@ -86,9 +80,7 @@ class Task:
                 loss, output = loss.loss, loss
             return _one_number(loss, "step"), output, truth
         if not is_pair or self.criterion is None:
-            raise InputError(
-                "A batch is not a pair (X, y). Pass step=lambda model, batch: ... in place of loss."
-            )
+            raise InputError("A batch is not a pair (X, y). Pass step=lambda model, batch: ... in place of loss.")
         output = model(batch[0])
         # A column against a vector would broadcast to every pair of rows, and train on nonsense.
         if (
@@ -103,7 +95,5 @@ class Task:
 def _one_number(value: Any, what: str) -> Tensor:
     if not isinstance(value, Tensor) or value.numel() != 1:
         found = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
-        raise InputError(
-            f"{what} must give one number as a tensor, such as the mean over the batch, not {found}."
-        )
+        raise InputError(f"{what} must give one number as a tensor, such as the mean over the batch, not {found}.")
     return value.reshape(()) if value.ndim else value

@@ -44,9 +44,7 @@ class Repeat:
     seed: int
     curves: np.ndarray
     models: dict[int, nn.Module] | None  # filled by the strength's index, if they are to be kept
-    report: Callable[
-        [int, bool], None
-    ]  # takes the epochs done over all strengths, and whether curves have grown
+    report: Callable[[int, bool], None]  # takes the epochs done over all strengths, and whether curves have grown
     _stop: threading.Event = field(default_factory=threading.Event)
 
     def run(self, plan: Plan) -> None:
@@ -112,24 +110,18 @@ class Repeat:
             empty = False
             yield batch
         if empty:
-            raise InputError(
-                f"{batches.name} gave no batches when it was read again, so it is a one-shot iterator."
-            )
+            raise InputError(f"{batches.name} gave no batches when it was read again, so it is a one-shot iterator.")
 
     @torch.no_grad()
     def _evaluate(self, copies: Copies) -> np.ndarray:
         def mean_scores(batches: Batches, with_metrics: bool) -> Tensor:
             scored = [(copies.scores(batch, with_metrics), rows_in(batch)) for batch in self._each(batches)]
             rows = torch.tensor([count for _, count in scored], dtype=torch.float64)
-            return (
-                torch.stack([scores for scores, _ in scored], dim=2).cpu().double() @ (rows / rows.sum())
-            ).T
+            return (torch.stack([scores for scores, _ in scored], dim=2).cpu().double() @ (rows / rows.sum())).T
 
         copies.set_training(False)
         decayed = [weights for name, weights in copies.parameters().items() if name in self.setup.decayed]
-        norms = torch.stack(
-            [torch.linalg.vector_norm(w.reshape(len(w), -1), dim=1).cpu().double() for w in decayed]
-        )
+        norms = torch.stack([torch.linalg.vector_norm(w.reshape(len(w), -1), dim=1).cpu().double() for w in decayed])
         rows = [mean_scores(self.course.train, False), norms.norm(dim=0, keepdim=True)]
         return torch.cat(rows + ([mean_scores(self.course.valid, True)] if self.course.valid else [])).numpy()
 

@@ -22,7 +22,7 @@ _PANEL_BYTES = 1024  # long rows are taken in panels that stay in the first-leve
 _BLOCK_ROWS, _LONG_BLOCK_ROWS = 8, 32
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any]) -> Any:
     # Threads come from our own pool: Numba's fallback threading layer aborts under concurrent calls.
     try:
         return numba.njit(function, cache=True, nogil=True)
@@ -124,16 +124,14 @@ def _visit(
                     for run in range(0, n_runs, TILE):
                         for row in range(0, count, TILE):
                             tile = row, count - row, run, n_runs - run, first, min(first + panel, width)
-                            update_tile(
-                                block, weights, tile, steps, keep if start + row == batch_start else ones
-                            )
+                            update_tile(block, weights, tile, steps, keep if start + row == batch_start else ones)
 
         for run in range(n_runs):
             bias[run] += bias_step[run]
             bias_step[run] = 0
 
 
-@_compiled
+@compiled
 def train_epochs(
     train: tuple,
     valid: tuple,
@@ -175,9 +173,7 @@ def train_epochs(
         _visit(train, scaling, orders[epoch], batch_size, lr, runs, scratch, scores[epoch, 0], stop)
         if evaluate[epoch]:
             _visit(train, scaling, in_order[:n_train], n_train, 0.0, runs, scratch, scores[epoch, 0], stop)
-            _visit(
-                valid, scaling, in_order[:n_valid], n_valid + 1, 0.0, runs, scratch, scores[epoch, 1], stop
-            )
+            _visit(valid, scaling, in_order[:n_valid], n_valid + 1, 0.0, runs, scratch, scores[epoch, 1], stop)
             for run in range(n_runs):
                 squares = 0.0
                 for column in range(n_features):

@@ -21,9 +21,7 @@ TILE = 4
 VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 
 _INT32 = ir.IntType(32)
-_TILE_TYPE = types.UniTuple(
-    types.intp, 6
-)  # first row, rows left, first run, runs left, first column, end column
+_TILE_TYPE = types.UniTuple(types.intp, 6)  # first row, rows left, first run, runs left, first column, end column
 
 
 class _Vectors:
@@ -78,9 +76,7 @@ class _Vectors:
         evens, odds = (list(range(start, 2 * self.length, 2)) for start in (0, 1))
         for _ in range(self.length.bit_length() - 1):
             pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
-            vectors = [
-                self.builder.fadd(self._shuffle(a, b, evens), self._shuffle(a, b, odds)) for a, b in pairs
-            ]
+            vectors = [self.builder.fadd(self._shuffle(a, b, evens), self._shuffle(a, b, odds)) for a, b in pairs]
         places = (divmod(index, self.length) for index in range(count))
         return [self.builder.extract_element(vectors[which], _INT32(lane)) for which, lane in places]
 

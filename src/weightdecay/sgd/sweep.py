@@ -23,6 +23,7 @@ from weightdecay.core.sweep import Sweep
 from weightdecay.core.tally import tally
 from weightdecay.core.text import call_text
 from weightdecay.sgd import automatic
+from weightdecay.sgd.features import Features
 from weightdecay.sgd.trainer import Schedule, Trainer
 
 _BLOW_UP = 100  # a training loss this many times its natural size has diverged
@@ -52,7 +53,7 @@ def sweep_sgd(
     Each step descends mean((Xw + b - y)²)/2 + decay·‖w‖²/2 on one batch. The intercept is never decayed.
 
     Args:
-        X: (rows, features). float32 stays float32, and anything else trains in float64.
+        X: (rows, features), dense or sparse. float32 stays float32, and anything else trains in float64.
         y: (rows,) or (rows, targets).
         valid: A held-out pair (X, y). Without it no strength is chosen.
         decays: The strengths. By default 0 and 31 others, fitted to the data.
@@ -68,9 +69,7 @@ def sweep_sgd(
     array([0.7778])
     """
     train = training_data(X, y)
-    held_out = (
-        None if valid is None else held_out_data(valid, train.layout, train.X.shape[1], train.Y.shape[1])
-    )
+    held_out = None if valid is None else held_out_data(valid, train.layout, train.X.shape[1], train.Y.shape[1])
     grid = None if decays is None else checks.strengths(decays)
     (n_rows, n_features), n_targets = train.X.shape, train.Y.shape[1]
     epochs, seed = checks.whole_number("epochs", epochs), checks.whole_number("seed", seed, 0)
@@ -81,43 +80,28 @@ def sweep_sgd(
     cells = 4 * n_strengths * n_targets * n_features + 6 * n_strengths * (epochs // eval_every)
     checks.require_memory(8 * cells + epochs, "The weights and history of this sweep")
 
-    dtype = np.dtype(np.float32 if train.X.dtype == np.float32 else np.float64)
-    features = _kernel_input(train.X, dtype)
-    if not np.isfinite(automatic.over_parts(_checksum, features)).all():
-        require_finite(train.X, "X", train.layout.feature_names)
-    mean, scale = (
-        automatic.standardizer(features) if standardize else (np.zeros(n_features), np.ones(n_features))
-    )
-    shift, factor = mean.astype(dtype), (1 / scale).astype(dtype)
-
+    features = Features.of(train, standardize)
     if lr is None or grid is None:
-        curvature = automatic.curvature(features, shift, factor, batch_size)
+        curvature = automatic.curvature(features, batch_size)
         if not np.isfinite(curvature):
             raise InputError("The values of X are too large to train on as they are. Use standardize=True.")
         lr = automatic.stable_lr(curvature, grid) if lr is None else lr
         if grid is None:
             grid = automatic.decay_grid(curvature, lr, epochs * -(-n_rows // batch_size))
 
-    coef, bias = _start(train, shift, factor, init_std, coef_init, intercept_init, seed)
-    held_X, held_Y = (features[:0], train.Y[:0]) if held_out is None else (held_out.X, held_out.Y)
+    coef, bias = start = _start(train, features, init_std, coef_init, intercept_init, seed)
+    train = Data(features.X, train.Y, train.layout)
+    held_X, held_Y = (features.X[:0], train.Y[:0]) if held_out is None else (features.like(held_out.X), held_out.Y)
+    scored, dtype = Data(held_X, held_Y, train.layout), features.X.dtype
     with np.errstate(over="ignore", invalid="ignore"):  # diverged runs overflow, and are marked below
-        trainer = Trainer(
-            (features, _kernel_input(train.Y, dtype)),
-            (_kernel_input(held_X, dtype), _kernel_input(held_Y, dtype)),
-            np.array([shift, factor]),
-            grid,
-            coef,
-            bias,
-            Schedule(epochs, batch_size, eval_every, bool(shuffle), seed, lr),
-        )
+        schedule = Schedule(epochs, batch_size, eval_every, bool(shuffle), seed, lr)
+        trainer = Trainer(train, scored, features, grid, start, schedule)
         history = trainer.run(callback)
-        diverged = _diverged(history, train, coef * factor, bias, shift)
+        diverged = _diverged(history, train, features, coef * features.factor, bias)
         coefs = trainer.coef
-        coefs *= factor
-        scores = (
-            {} if held_out is None else _held_out_scores(train, held_out, coefs, trainer.bias, shift, history)
-        )
-        intercepts = (trainer.bias - np.vecdot(coefs, shift, dtype=np.float64)).astype(dtype)
+        coefs *= features.factor
+        scores = {} if held_out is None else _held_out_scores(train, scored, features, coefs, trainer.bias, history)
+        intercepts = (trainer.bias - np.einsum("atp,p->at", coefs, features.mean, dtype=np.float64)).astype(dtype)
 
     settings = {
         "epochs": epochs,
@@ -132,10 +116,9 @@ def sweep_sgd(
         weight_norm=history.weight_norm[-1],
         diverged=diverged,
         history=history,
-        models=StoredPath(train.layout, scale, coefs, intercepts),
+        models=StoredPath(train.layout, 1 / features.factor, coefs, intercepts),
         n_targets=n_targets,
-        settings={"engine": "sgd", **settings}
-        | ({"validation": f"{len(held_Y):,} held-out rows"} if held_out else {}),
+        settings={"engine": "sgd", **settings} | ({"validation": f"{len(held_Y):,} held-out rows"} if held_out else {}),
         call=call_text(
             "sweep_sgd",
             "X, y",
@@ -149,22 +132,9 @@ def sweep_sgd(
     )
 
 
-def _kernel_input(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """A read-only view, so that one compiled kernel serves writable and read-only input."""
-    view = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view
-
-
-def _checksum(part: np.ndarray) -> float:
-    """Not finite if any cell is not."""
-    return float(np.vdot(part, part))
-
-
 def _start(
     train: Data,
-    shift: np.ndarray,
-    factor: np.ndarray,
+    features: Features,
     init_std: float,
     coef_init: Any,
     intercept_init: Any,
@@ -182,7 +152,7 @@ def _start(
     if coef_init is None:
         return np.zeros(shape), bias
     coef = _given("coef_init", coef_init, shape)
-    return coef / factor, bias + coef @ shift
+    return coef / features.factor, bias + coef @ features.mean
 
 
 def _given(name: str, values: Any, shape: tuple[int, int]) -> np.ndarray:
@@ -197,40 +167,40 @@ def _given(name: str, values: Any, shape: tuple[int, int]) -> np.ndarray:
     return array
 
 
-def _diverged(
-    history: History, train: Data, coef: np.ndarray, bias: np.ndarray, shift: np.ndarray
-) -> np.ndarray:
+def _rows_per_chunk(data: Data, n_strengths: int) -> int:
+    """A sparse matrix's size counts its filled cells."""
+    return max(CHUNK_CELLS // max(data.X.size // len(data.Y), n_strengths), 64)
+
+
+def _diverged(history: History, train: Data, features: Features, coef: np.ndarray, bias: np.ndarray) -> np.ndarray:
     """A stable run's loss stays near or below that of its start, or that of no weights at all."""
     excess = history.train_loss[-1] * (train.Y.size / _BLOW_UP)
     squares = np.square(train.Y, dtype=np.float64).sum() + len(train.Y) * (bias @ bias)
     if not (excess <= squares).all() and coef.any():
-        for rows in slices(len(train.X), CHUNK_CELLS // len(shift)):
-            squares += np.square((train.X[rows] - shift) @ coef.T).sum()
+        for rows in slices(len(train.Y), _rows_per_chunk(train, 1)):
+            squares += np.square(features.products(train.X[rows], coef)).sum()
     return ~((excess <= squares) & np.isfinite(history.weight_norm[-1]))
 
 
 def _held_out_scores(
-    train: Data, held_out: Data, coefs: np.ndarray, bias: np.ndarray, shift: np.ndarray, history: History
+    train: Data, held_out: Data, features: Features, coefs: np.ndarray, bias: np.ndarray, history: History
 ) -> dict[str, Any]:
     """The final models' losses by target, their standard errors across rows, and a sample of residuals."""
-    n_strengths, n_targets, n_features = coefs.shape
+    n_strengths, n_targets, _ = coefs.shape
 
     def residuals(rows: slice, targets: slice) -> np.ndarray:
-        products = coefs[:, targets].swapaxes(0, 1) @ (held_out.X[rows] - shift).T  # (t, A, m)
+        products = features.products(held_out.X[rows], coefs[:, targets].swapaxes(0, 1))  # (t, A, m)
         return held_out.Y[rows, targets].T[:, None].astype(np.float64) - bias.T[targets, :, None] - products
 
-    n_rows = len(held_out.X)
+    n_rows = len(held_out.Y)
     shown = slice(0, n_rows, sample_stride(n_rows)), slice(0, min(n_targets, SAMPLE_TARGETS))
     sample = HeldOutSample(held_out.Y[shown].T.astype(np.float64), residuals(*shown))
     if sample.truth.size == held_out.Y.size:
         total = tally([sample.residuals**2], n_targets)
     else:
-        step = max(CHUNK_CELLS // max(n_features, n_strengths), 64)
+        step = _rows_per_chunk(held_out, n_strengths)
         groups = list(slices(n_targets, CHUNK_CELLS // (step * n_strengths)))
-        parts = (
-            tally((residuals(rows, group) ** 2 for group in groups), n_targets)
-            for rows in slices(n_rows, step)
-        )
+        parts = (tally((residuals(rows, group) ** 2 for group in groups), n_targets) for rows in slices(n_rows, step))
         total = reduce(add, parts)
     assert history.valid_loss is not None
     deviations = held_out.Y - train.Y.mean(axis=0, dtype=np.float64)

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightdecay.core.arrays import slices
+from weightdecay.core.arrays import Data, slices
+from weightdecay.core.backend import is_sparse
 from weightdecay.core.progress import Callback, History, Progress, evaluation_epochs
 from weightdecay.core.threads import in_threads, thread_count
+from weightdecay.sgd import sparse_kernel
+from weightdecay.sgd.features import Features, read_only
 from weightdecay.sgd.kernel import train_epochs
 from weightdecay.sgd.simd import TILE
 
@@ -31,22 +34,37 @@ def order_generator(seed: int) -> np.random.Generator:
     return np.random.default_rng([seed, _ORDER_STREAM])
 
 
+Start = tuple[np.ndarray, np.ndarray]  # weights (T, p) and intercepts (T,)
+
+
+def _arrays(data: Data) -> tuple:
+    X = data.X
+    if is_sparse(X):
+        X = read_only(X.data, X.dtype), read_only(X.indices, np.int32), read_only(X.indptr, np.int64)
+    return X, read_only(data.Y, data.X.dtype)
+
+
 class Trainer:
     """Trains every pair of a strength and a target from one start, on the same batches."""
 
     def __init__(
         self,
-        train: tuple,
-        valid: tuple,
-        scaling: np.ndarray,
+        train: Data,
+        valid: Data,
+        features: Features,
         decays: np.ndarray,
-        coef: np.ndarray,
-        bias: np.ndarray,
+        start: Start,
         schedule: Schedule,
     ) -> None:
-        self._train, self._valid, self._decays, self._schedule = train, valid, decays, schedule
-        self._scaling = scaling
-        self._n_targets, dtype = len(bias), train[0].dtype
+        """`train` and `valid` hold their rows as `features` stores them."""
+        coef, bias = start
+        self._train, self._valid = _arrays(train), _arrays(valid)
+        self._decays, self._schedule = decays, schedule
+        self._scaling = np.array([features.shift, features.factor])
+        self._kernel = train_epochs
+        if is_sparse(train.X):
+            self._kernel = sparse_kernel.train_epochs
+        self._n_targets, dtype = len(bias), train.X.dtype
         self.coef = np.empty((len(decays), *coef.shape), dtype)  # (A, T, p)
         self.bias = np.empty((len(decays), len(bias)), dtype)  # (A, T)
         self.coef[:], self.bias[:] = coef, bias
@@ -54,10 +72,11 @@ class Trainer:
         self._target = np.arange(self.bias.size, dtype=np.uintp) % len(bias)
         self._stop = np.zeros(1, np.uint8)
         # A row costs about 32 features and one run more than it has.
-        self._epoch_work = (len(train[0]) + len(valid[0])) * (coef.shape[1] + 32) * (self.bias.size + 1)
+        cells = train.X.size + valid.X.size + 32 * (len(train.Y) + len(valid.Y))
+        self._epoch_work = cells * (self.bias.size + 1)
 
     def run(self, callback: Callback | None) -> History:
-        schedule, n_rows, n_valid = self._schedule, len(self._train[0]), len(self._valid[0])
+        schedule, n_rows, n_valid = self._schedule, len(self._train[1]), len(self._valid[1])
         marks = evaluation_epochs(schedule.epochs, schedule.eval_every)
         evaluate = np.zeros(schedule.epochs, np.bool_)
         evaluate[marks - 1] = True
@@ -83,9 +102,7 @@ class Trainer:
             curves[:, filled : filled + len(scores)] = by_strength.swapaxes(0, 1)
             done, filled = end, filled + len(scores)
             if callback:
-                callback(
-                    Progress(done, schedule.epochs, self._decays, history(filled) if len(scores) else None)
-                )
+                callback(Progress(done, schedule.epochs, self._decays, history(filled) if len(scores) else None))
         return history(filled)
 
     def _round(self, orders: np.ndarray, evaluate: np.ndarray) -> np.ndarray:
@@ -101,9 +118,7 @@ class Trainer:
         )
 
         def work(runs: slice) -> np.ndarray:
-            return train_epochs(
-                *shared, coef[runs], bias[runs], self._keep[runs], self._target[runs], self._stop
-            )
+            return self._kernel(*shared, coef[runs], bias[runs], self._keep[runs], self._target[runs], self._stop)
 
         if len(orders) * self._epoch_work < _THREADED_WORK:
             return work(slice(None))

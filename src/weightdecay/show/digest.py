@@ -11,12 +11,8 @@ from weightdecay.core.text import figure, printable
 
 def choice_sentence(sweep: Sweep) -> str:
     if sweep.best_index is None:
-        return "No decay was chosen: " + (
-            "every run diverged." if sweep.diverged.all() else "no data was held out."
-        )
-    reason = (
-        "best held-out" if sweep.rule == "min" else "strongest within one standard error of the best held-out"
-    )
+        return "No decay was chosen: " + ("every run diverged." if sweep.diverged.all() else "no data was held out.")
+    reason = "best held-out" if sweep.rule == "min" else "strongest within one standard error of the best held-out"
     how = f"{reason} {sweep.metric or 'loss'}"
     how += f"; {sweep.settings['validation']}" if "validation" in sweep.settings else ""
     if sweep.per_target:
@@ -37,7 +33,7 @@ def score_table(sweep: Sweep) -> list[list[str]]:
     def r2(loss: np.ndarray, of_mean: np.ndarray) -> list[str]:
         return [f"{1 - mine / its:.3f}" if its > 0 else "-" for mine, its in zip(loss, of_mean, strict=True)]
 
-    columns = {"target": [printable(path.layout.target_label(target), 40) for target in targets]}
+    columns = {"target": [printable(path.layout.target_label(target), 40) for target in targets.tolist()]}
     if sweep.per_target:
         columns["decay"] = [f"{decay:.4g}" for decay in sweep.best_decay]
     chosen = losses[index, targets]

@@ -2,6 +2,7 @@
 
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from weightdecay.core.progress import Progress
 from weightdecay.show.panels import draw_history, spread_out
@@ -18,7 +19,7 @@ class LivePlot:
     def __init__(self, ax: Axes | None = None) -> None:
         self.ax = plt.subplots(figsize=(6, 4), layout="constrained")[1] if ax is None else ax
         self.figure = self.ax.get_figure(root=True)
-        self._own_lines: set[object] = set()
+        self._own_lines: set[Line2D] = set()
         self._screen: Screen | None = None
 
     def __call__(self, progress: Progress) -> None:

@@ -1,5 +1,7 @@
 """Each picture of a sweep, drawn on given axes."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -29,11 +31,9 @@ def draw_history(
     other: str = "held-out",
 ) -> None:
     curves = {"train": history.train_loss, other: history.valid_loss}
-    dashes = {"train": "--", other: "-"}
+    dashes: dict[str, Any] = {"train": "--", other: "-"}
     drawn = {
-        name: np.where(loss < _HIGHEST, loss, np.nan)[:, shown]
-        for name, loss in curves.items()
-        if loss is not None
+        name: np.where(loss < _HIGHEST, loss, np.nan)[:, shown] for name, loss in curves.items() if loss is not None
     }
     marker = "o" if len(history.epochs) == 1 else None
     for name, loss in drawn.items():
@@ -59,9 +59,7 @@ def curves(ax: Axes, sweep: Sweep) -> None:
     draw_history(ax, sweep.decays, sweep.history, usable, loss_label(sweep))
 
 
-def _by_strength(
-    ax: Axes, sweep: Sweep, values: np.ndarray, label: str, colour: str, dash: str = "-"
-) -> np.ndarray:
+def _by_strength(ax: Axes, sweep: Sweep, values: np.ndarray, label: str, colour: str, dash: str = "-") -> np.ndarray:
     values = np.where(sweep.diverged, np.nan, values)
     marker = "o" if len(values) <= 12 else None
     ax.plot(sweep.decays, values, dash, color=colour, marker=marker, markersize=3.5, label=label)
@@ -69,7 +67,7 @@ def _by_strength(
 
 
 def _mark_choice(ax: Axes, sweep: Sweep) -> None:
-    chosen = [] if sweep.best_index is None else np.unique(sweep.best_decay)
+    chosen: Any = [] if sweep.best_index is None else np.unique(sweep.best_decay)
     label = f"chosen: {chosen[0]:.3g}" if len(chosen) == 1 else "chosen, by target"
     for position, decay in enumerate(chosen):
         ax.axvline(decay, color="black", linewidth=0.9, linestyle="-.", label=None if position else label)
@@ -94,13 +92,9 @@ def loss(ax: Axes, sweep: Sweep) -> None:
         floor = np.fmin.reduce(held_out, initial=np.inf) / 100  # a perfect fit would flatten the rest
         if sweep.valid_se is not None:
             band = held_out - sweep.valid_se, held_out + sweep.valid_se
-            ax.fill_between(
-                sweep.decays, *band, color=style.HELD_OUT, alpha=0.15, linewidth=0, label="± 1 s.e."
-            )
+            ax.fill_between(sweep.decays, *band, color=style.HELD_OUT, alpha=0.15, linewidth=0, label="± 1 s.e.")
     if sweep.optimum is not None and sweep.optimum.valid_loss is not None:
-        values.append(
-            _by_strength(ax, sweep.optimum, sweep.optimum.valid_loss, "held-out, exact", style.EXACT, ":")
-        )
+        values.append(_by_strength(ax, sweep.optimum, sweep.optimum.valid_loss, "held-out, exact", style.EXACT, ":"))
     if sweep.baseline_loss is not None:
         ax.axhline(sweep.baseline_loss, color=style.GREY, linewidth=0.9, label="predicting the mean")
         values.append(np.array([sweep.baseline_loss]))
@@ -137,17 +131,12 @@ def coefficients(ax: Axes, sweep: Sweep, target: int = 0) -> None:
         ax.add_collection(LineCollection(others, colors="#cccccc", linewidths=0.6))
         marker = "o" if len(index) == 1 else None
         lines = [
-            ax.plot(decays, coefs[:, f], color=c, marker=marker)[0]
-            for f, c in zip(named, style.COLOURS, strict=False)
+            ax.plot(decays, coefs[:, f], color=c, marker=marker)[0] for f, c in zip(named, style.COLOURS, strict=False)
         ]
         style.legend(ax, lines, [path.layout.feature_label(feature) for feature in named], loc="upper right")
     _mark_choice(ax, sweep)
-    title = "Coefficient path" + (
-        f" (target {target + 1} of {sweep.n_targets})" if sweep.n_targets > 1 else ""
-    )
-    style.finish(
-        ax, title, "decay", "coefficient per sd" if sweep.settings.get("standardize") else "coefficient"
-    )
+    title = "Coefficient path" + (f" (target {target + 1} of {sweep.n_targets})" if sweep.n_targets > 1 else "")
+    style.finish(ax, title, "decay", "coefficient per sd" if sweep.settings.get("standardize") else "coefficient")
 
 
 def predictions(ax: Axes, sweep: Sweep, target: int = 0) -> None:

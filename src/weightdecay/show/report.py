@@ -49,9 +49,7 @@ def render(sweep: Sweep) -> bytes:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"figure": figure, "printable": printable}
-    overview = [
-        _picture(draw, sweep) for name, draw in available_panels(sweep).items() if name != "coefficients"
-    ]
+    overview = [_picture(draw, sweep) for name, draw in available_panels(sweep).items() if name != "coefficients"]
     linear = isinstance(sweep.models, LinearPath) and not sweep.diverged.all()
     treatments = sweep.origin.treatments if sweep.origin else []
     page = environment.get_template("report.html").render(

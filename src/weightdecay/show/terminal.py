@@ -18,8 +18,8 @@ _WIDEST = 110
 def paragraph(text: str, indent: str = "", hang: int = 0) -> str:
     width = max(min(get_terminal_size().columns, _WIDEST), 30)
     hanging = " " * (len(indent) + hang)
-    options = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.fill(printable(text), width, initial_indent=indent, subsequent_indent=hanging, **options)
+    wrapper = textwrap.TextWrapper(width, indent, hanging, break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(printable(text))
 
 
 def aligned(rows: list[list[str]]) -> str:
@@ -56,9 +56,7 @@ def screen(sweep: Sweep) -> str:
         for each in digest.largest_coefficients(sweep, target, _COEFFICIENTS // shown)[1]:
             count = "" if each.rows is None else counted(each.rows, "row")
             rows.append([printable(each.name, 40), figure(each.value), figure(each.effect), count])
-        sections.append(
-            aligned(rows if sweep.settings["standardize"] else [row[:2] + row[3:] for row in rows])
-        )
+        sections.append(aligned(rows if sweep.settings["standardize"] else [row[:2] + row[3:] for row in rows]))
     if sweep.notes:
         sections.append("\n".join(["Verdict", *(paragraph(note, "  - ") for note in sweep.notes)]))
     return "\n\n".join(sections)

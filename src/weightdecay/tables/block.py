@@ -17,6 +17,7 @@ class Text:
 
     cells: list[str]  # as they were written; "" where empty
     codes: np.ndarray
+    verbatim: bool = True  # False if a parser expected numbers here, and so emptied cells such as NA
 
     @property
     def values(self) -> list[str]:
@@ -33,11 +34,7 @@ class Text:
 
 
 def _spell(value: Any) -> str:
-    return (
-        str(int(value))
-        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-        else str(value)
-    )
+    return str(int(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else str(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +46,7 @@ class Block:
     texts: dict[str, Text]
     date_names: frozenset[str]  # those among the numbers that count days since 1970
     decimal: str = "."
+    footer_rows: int = 0  # that were skipped after these
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -56,7 +54,7 @@ class Block:
     def take(self, kept: np.ndarray | slice) -> "Block":
         if isinstance(kept, np.ndarray) and kept.all():
             return self
-        texts = {name: Text(text.cells, text.codes[kept]) for name, text in self.texts.items()}
+        texts = {name: replace(text, codes=text.codes[kept]) for name, text in self.texts.items()}
         return replace(self, rows=self.rows[kept], numbers=self.numbers[kept], texts=texts)
 
     def error(self, position: Any, column: str, problem: str) -> InputError:
@@ -95,6 +93,4 @@ def to_block(
     texts = {name: Text.of(frame.iloc[:, index]) for index, name in enumerate(names) if index not in stored}
     number_names = tuple(names[index] for index in numeric + dated)
     rows = np.arange(first_row, first_row + len(frame))
-    return Block(
-        source, rows, numbers, number_names, texts, frozenset(names[index] for index in dated), decimal
-    )
+    return Block(source, rows, numbers, number_names, texts, frozenset(names[index] for index in dated), decimal)

@@ -7,19 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-_MISSING_WORDS = (
-    "na n/a n.a. n.a nan null none nil missing unknown nd n.d. <na> nat #n/a #na #null! #value! #div/0!"
-)
-MISSING = frozenset(
-    ["", "?", "??", "-", "--", "---", "–", "—", ".", "\\n", "#ref!", "#num!", *_MISSING_WORDS.split()]
-)
-MISSING_SPELLINGS = sorted(
-    {form for word in MISSING for form in (word, word.upper(), word.title())} | {"NaN"}
-)
+_MISSING_WORDS = "na n/a n.a. n.a nan null none nil missing unknown nd n.d. <na> nat #n/a #na #null! #value! #div/0!"
+MISSING = frozenset(["", "?", "??", "-", "--", "---", "–", "—", ".", "\\n", "#ref!", "#num!", *_MISSING_WORDS.split()])
+MISSING_SPELLINGS = sorted({form for word in MISSING for form in (word, word.upper(), word.title())} | {"NaN"})
 TRUTH = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(["false", "f", "no", "n"], 0.0)
 DATE_ORDERS = ("dmy", "mdy")
 
-_SIGNS = str.maketrans({"−": "-", "–": "-", "’": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+_SIGNS = str.maketrans("０１２３４５６７８９．，－＋％", "0123456789.,-+%") | str.maketrans(
+    {"−": "-", "–": "-", "’": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "}
+)
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥￥₹元]|USD|EUR|GBP|CHF|CNY|RMB|JPY)"
 _DRESSED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?{_CURRENCY}? ?(?P<late>[-+(])?(?P<digits>[.,]?\d[\d.,' ]*?)"
@@ -94,9 +90,7 @@ def bare_digits(text: str) -> str | None:
 
 
 def looks_like_date(text: str) -> bool:
-    return len(text) <= _LONGEST_VALUE and any(
-        p.fullmatch(text) for p in (_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH)
-    )
+    return len(text) <= _LONGEST_VALUE and any(p.fullmatch(text) for p in (_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH))
 
 
 def read_dates(texts: list[str], order: str) -> np.ndarray:
@@ -124,9 +118,7 @@ def _year_first(text: str, order: str) -> str | None:
         year += 0 if year > 99 else 1900 if year >= 69 else 2000  # the POSIX rule for two digits
     else:
         return text if _NAMED_MONTH.fullmatch(text) else None
-    return (
-        f"{year:04}-{month:02}-{day:02} {parts['time'].lstrip(' T,')}".rstrip() if 1 <= month <= 12 else None
-    )
+    return f"{year:04}-{month:02}-{day:02} {parts['time'].lstrip(' T,')}".rstrip() if 1 <= month <= 12 else None
 
 
 def level_key(text: str) -> str:

@@ -38,9 +38,7 @@ class Column:
     def _lookups(self) -> tuple[dict[str, int], dict[str, int], dict[str, int]]:
         exact = {level: index for index, level in enumerate(self.levels)}
         folded = Counter(level.casefold() for level in self.levels)
-        any_case = {
-            level.casefold(): index for level, index in exact.items() if folded[level.casefold()] == 1
-        }
+        any_case = {level.casefold(): index for level, index in exact.items() if folded[level.casefold()] == 1}
         return exact, {cells.level_key(level): index for level, index in exact.items()}, any_case
 
     def level_of(self, word: str) -> int:
@@ -82,12 +80,8 @@ class Encoder:
     def parse(self, block: Block, gaps: Gaps | None = None) -> np.ndarray:
         """(rows, columns): each cell as a number, or as the index of its level."""
         gaps = gaps or Gaps()
-        stored = {
-            name: index for index, name in enumerate(block.number_names) if name not in block.date_names
-        }
-        direct = [
-            i for i, column in enumerate(self.columns) if column.kind in KINDS[:2] and column.name in stored
-        ]
+        stored = {name: index for index, name in enumerate(block.number_names) if name not in block.date_names}
+        direct = [i for i, column in enumerate(self.columns) if column.kind in KINDS[:2] and column.name in stored]
         values = np.empty((len(block), len(self.columns)), order="F")
         values[:, direct] = block.numbers[:, [stored[self.columns[index].name] for index in direct]]
         for index in sorted(set(range(len(self.columns))) - set(direct)):
@@ -106,7 +100,7 @@ class Encoder:
         with np.errstate(all="ignore"):
             suspect = np.flatnonzero(~np.isfinite(np.vecdot(values.T, values.T)))
         require_finite_cells(block, values[:, suspect], [self.columns[index].name for index in suspect])
-        for index in suspect:
+        for index in suspect.tolist():
             empty = np.isnan(values[:, index])
             values[empty, index] = self.columns[index].fill
             gaps.missing[self.columns[index].name] += int(empty.sum())

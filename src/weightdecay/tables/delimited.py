@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +19,7 @@ from weightdecay.core.errors import InputError
 from weightdecay.tables.block import Block, to_block
 from weightdecay.tables.cells import MISSING_SPELLINGS
 from weightdecay.tables.dialect import Dialect, ReadOptions, sniff
+from weightdecay.tables.footer import footer_rows
 
 PIECE_BYTES = 2**24
 MAX_LINE = 2**25  # characters
@@ -45,6 +46,7 @@ class TextPiece:
     source: str
     dialect: Dialect
     first_row: int
+    is_last: bool
     content: bytes | tuple[Path, int, int]  # the text itself, or where it lies
     encoding: str = "utf-8"
 
@@ -57,22 +59,31 @@ class TextPiece:
         if b"\0" in raw:
             raise InputError(f"{self.source} holds NUL bytes, so it is damaged or not text.")
         textual = dialect.text_names | set(as_text)
+        block = self._block(raw, textual)
+        if self.is_last and (skipped := footer_rows(block)):
+            # The footer's words may have made text of a number column.
+            block = replace(self._block(raw, textual, int(block.rows[-skipped]) - self.first_row), footer_rows=skipped)
+        return block
+
+    def _block(self, raw: bytes, textual: frozenset[str], n_rows: int | None = None) -> Block:
+        dialect = self.dialect
         with _reading(self.source, self.encoding):
-            frame = self._parse(raw, [index for index, name in enumerate(dialect.names) if name in textual])
-        surplus = frame.iloc[:, -1]
-        if surplus.notna().any():
-            raise self._too_long(self.first_row + int(surplus.notna().argmax()))
+            frame = self._parse(raw, [index for index, name in enumerate(dialect.names) if name in textual], n_rows)
+        surplus = frame.iloc[:, -1].notna()
+        if surplus.any():
+            raise self._too_long(self.first_row + int(surplus.argmax()))
         block = to_block(frame, dialect.names, textual, self.source, self.first_row, dialect.decimal)
+        for name in block.texts.keys() - textual:
+            block.texts[name] = replace(block.texts[name], verbatim=False)
         empty = block.is_empty()
-        if empty.any() and not dialect.text_names >= set(dialect.names):  # a row of NA is a row all the same
-            lines = io.StringIO(raw.decode(self.encoding), newline="").readlines()
+        if empty.any():  # the parser has emptied cells such as NA, and a row of those is a row all the same
+            lines = io.StringIO(raw.decode(self.encoding), newline="").readlines()[:n_rows]
             if len(lines) == len(block):
-                empty[empty] = [
-                    not lines[row].strip(f' \t\r\n"{dialect.separator}') for row in np.flatnonzero(empty)
-                ]
+                blank = f' \t\r\n"{dialect.separator}'
+                empty[empty] = [not lines[row].strip(blank) for row in np.flatnonzero(empty)]
         return block.take(~empty)
 
-    def _parse(self, raw: bytes, text_columns: list[int]) -> pd.DataFrame:
+    def _parse(self, raw: bytes, text_columns: list[int], n_rows: int | None) -> pd.DataFrame:
         dialect = self.dialect
         width = len(dialect.names) + 1  # the spare column catches a row with too many cells
         missing: Any = MISSING_SPELLINGS
@@ -94,6 +105,7 @@ class TextPiece:
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 low_memory=False,
+                nrows=None if n_rows is None else n_rows + 1,
             ).iloc[1:]
         except pd.errors.ParserError as error:
             if found := re.search(r"fields in line (\d+)", str(error)):
@@ -113,9 +125,7 @@ class TextPiece:
 class DelimitedFile:
     """`text` stands in for the file's own content."""
 
-    def __init__(
-        self, path: Path, wanted: Sequence[str], options: ReadOptions, text: str | None = None
-    ) -> None:
+    def __init__(self, path: Path, wanted: Sequence[str], options: ReadOptions, text: str | None = None) -> None:
         self._path, self._text, self.source = path, text, str(path)
         try:
             self._encoding = codecs.lookup(options.encoding or "utf-8").name.replace("utf-8-sig", "utf-8")
@@ -134,20 +144,17 @@ class DelimitedFile:
             yield from self._located_pieces
             return
         with _reading(self.source, self._encoding), self._open_text() as stream:
-            for row, text in self._cut(stream, '"', "\n"):
-                yield TextPiece(self.source, self.dialect, row, text.encode())
+            for row, is_last, text in self._cut(stream, '"', "\n"):
+                yield TextPiece(self.source, self.dialect, row, is_last, text.encode())
 
     @cached_property
     def _located_pieces(self) -> list[TextPiece]:
-        path = self._path.absolute()
+        path, pieces = self._path.absolute(), []
         with path.open("rb") as stream:
-            spans = [
-                (row, stream.tell() - len(raw), stream.tell()) for row, raw in self._cut(stream, b'"', b"\n")
-            ]
-        return [
-            TextPiece(self.source, self.dialect, row, (path, start, stop), self._encoding)
-            for row, start, stop in spans
-        ]
+            for row, is_last, raw in self._cut(stream, b'"', b"\n"):
+                place = path, stream.tell() - len(raw), stream.tell()
+                pieces.append(TextPiece(self.source, self.dialect, row, is_last, place, self._encoding))
+        return pieces
 
     def _open_text(self) -> IO[str]:
         if self._text is not None:
@@ -162,7 +169,7 @@ class DelimitedFile:
             if not (line := self._line(stream)):
                 break
             if "\0" in line:
-                raise UnicodeError("text has no NUL characters")
+                raise InputError(f"{self.source} holds NUL bytes: it is damaged, not text, or needs --encoding utf-16.")
             lines.append(line)
             size += len(line)
         return lines
@@ -173,8 +180,8 @@ class DelimitedFile:
             raise InputError(f"{self.source} has a line of over {MAX_LINE:,} characters, which is the limit.")
         return line
 
-    def _cut(self, stream: IO[Any], quote: Any, newline: Any) -> Iterator[tuple[int, Any]]:
-        """The text under the header in runs of whole records, each after its first row's number."""
+    def _cut(self, stream: IO[Any], quote: Any, newline: Any) -> Iterator[tuple[int, bool, Any]]:
+        """The text under the header in runs of whole records, each with its first row and whether it is last."""
         for _ in range(self.dialect.header_lines):
             self._line(stream)
         row = self.dialect.header_lines + 1
@@ -185,5 +192,5 @@ class DelimitedFile:
                 tail.append(self._line(stream))
                 quotes += tail[-1].count(quote)
             run += run[:0].join(tail)
-            yield row, run
+            yield row, not tail[-1], run
             row += run.count(newline)

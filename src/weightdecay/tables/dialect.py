@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from weightdecay.core.checks import one_of, whole_number
 from weightdecay.core.errors import InputError
 from weightdecay.tables import cells
+from weightdecay.tables.footer import TOTAL
 from weightdecay.tables.names import name_key, tidy_names
 
 # In a tie the earlier wins: commas also serve as decimal marks, and spaces stand inside names.
@@ -35,11 +36,10 @@ class ReadOptions:
             one_of("--date-order", self.date_order, cells.DATE_ORDERS)
         if self.header_row is not None:
             whole_number("--header-row", self.header_row)
-        if self.separator is not None and self.separator not in _SPELT_SEPARATORS:
-            if len(self.separator) != 1 or not self.separator.isascii() or self.separator in '"\r\n':
-                raise InputError(
-                    f"--separator must be one ASCII character, tab or space, not {self.separator!r}."
-                )
+        if self.separator not in (None, *_SPELT_SEPARATORS) and not re.fullmatch(
+            r"[\x01\t\x1f !#-~]", self.separator or ""
+        ):
+            raise InputError(f"--separator must be one ASCII character, tab or space, not {self.separator!r}.")
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,8 @@ def sniff(lines: list[str], source: str, wanted: Sequence[str], options: ReadOpt
     readings = {separator: rows for separator, rows in readings.items() if rows}
     if not readings:
         raise InputError(f"{source} is empty.")
-    headers = {
-        separator: _header(rows, keys, options.header_row, source) for separator, rows in readings.items()
-    }
-    separator = max(
-        readings, key=lambda separator: _merit(readings[separator][headers[separator] :], keys, separator)
-    )
+    headers = {separator: _header(rows, keys, options.header_row, source) for separator, rows in readings.items()}
+    separator = max(readings, key=lambda separator: _merit(readings[separator][headers[separator] :], keys, separator))
     (header_lines, labels), *body = readings[separator][headers[separator] :]
 
     widths = Counter(len(row) for _, row in body)
@@ -95,15 +91,14 @@ def sniff(lines: list[str], source: str, wanted: Sequence[str], options: ReadOpt
             )
     names = tidy_names(labels + [""] * (max(widths, default=0) - len(labels)), source)
     if not keys & set(map(name_key, labels)) and all(_PLAIN_NUMBER.fullmatch(label) for label in labels):
-        raise InputError(
-            f"{source} has no header: row {header_lines} holds only numbers. Add a row of names."
-        )
+        raise InputError(f"{source} has no header: row {header_lines} holds only numbers. Add a row of names.")
 
-    columns = [{row[index] for _, row in body if index < len(row)} for index in range(len(names))]
+    # Notes and a row of totals say nothing of the columns' types.
+    data = [row for _, row in body if len(names) < 3 or sum(map(bool, row)) > 1]
+    data = data[:-1] if data and any(map(TOTAL.fullmatch, data[-1][:50])) else data
+    columns = [{row[index] for row in data if index < len(row)} for index in range(len(names))]
     decimal = options.decimal or _decimal_mark(columns, names, separator, source)
-    text_names = frozenset(
-        name for name, seen in zip(names, columns, strict=True) if not _all_plain(seen, decimal)
-    )
+    text_names = frozenset(name for name, seen in zip(names, columns, strict=True) if not _all_plain(seen, decimal))
     return Dialect(separator, decimal, names, text_names, header_lines)
 
 
@@ -120,9 +115,7 @@ def _header(rows: list[tuple[int, list[str]]], keys: set[str], given: int | None
     return max(named or candidates[:1], key=lambda index: (min(filled[index], usual), -index))
 
 
-def _merit(
-    rows: list[tuple[int, list[str]]], keys: set[str], separator: str
-) -> tuple[bool, bool, float, bool]:
+def _merit(rows: list[tuple[int, list[str]]], keys: set[str], separator: str) -> tuple[bool, bool, float, bool]:
     """How well a separator explains a header and the rows under it."""
     header = rows[0][1]
     fitting = sum(len(row) - len(header) in (0, 1) for _, row in rows) / len(rows)

@@ -18,9 +18,7 @@ _ROWS, _CELLS = 5_000, 2**23  # of the table's first rows, that are examined
 _FEWEST_ROWS = 15
 _LEAK_LIMITS = (1e-3, 1e-4, 1e-4, 1e-8, 1e-8, 1e-8)  # the variance left unexplained by 1, 2, ... features
 _NEIGHBOUR_CORRELATION = 0.3
-_GROUP_NAME = re.compile(
-    r"(?i)(?:.*[\W_])?(?:subject|patient|participant|person|user|customer|client|student|animal)"
-)
+_GROUP_NAME = re.compile(r"(?i)(?:.*[\W_])?(?:subject|patient|participant|person|user|customer|client|student|animal)")
 
 
 def findings(prepared: Prepared, sweep: Sweep) -> tuple[str, ...]:
@@ -46,9 +44,7 @@ def findings(prepared: Prepared, sweep: Sweep) -> tuple[str, ...]:
             )
     if roles.time is None and roles.group is None:
         residuals = (Y - model.predict(X))[:, ~leaky]
-        notes += [*_grouped(prepared, block)][:1] or [*_ordered(prepared, values, Y[:, ~leaky], residuals)][
-            :1
-        ]
+        notes += [*_grouped(prepared, block)][:1] or [*_ordered(prepared, values, Y[:, ~leaky], residuals)][:1]
     return tuple(notes)
 
 
@@ -71,9 +67,7 @@ def _giveaway(features: np.ndarray, y: np.ndarray, effects: np.ndarray) -> np.nd
 def _grouped(prepared: Prepared, block: Block) -> Iterator[str]:
     left_out, parts = prepared.schema.left_out, prepared.roles.parts()
     for name in prepared.table.names:
-        if name in parts or not (
-            left_out.get(name) == IDENTIFIER or _GROUP_NAME.fullmatch(name) or is_id_name(name)
-        ):
+        if name in parts or not (left_out.get(name) == IDENTIFIER or _GROUP_NAME.fullmatch(name) or is_id_name(name)):
             continue
         if name in block.texts:
             text = block.texts[name]
@@ -90,18 +84,14 @@ def _grouped(prepared: Prepared, block: Block) -> Iterator[str]:
 
 def _ordered(prepared: Prepared, values: np.ndarray, Y: np.ndarray, residuals: np.ndarray) -> Iterator[str]:
     advice = "If you will predict later rows, this estimate of the error is too low; use fit with --time"
-    dates = [
-        (index, column.name) for index, column in enumerate(prepared.encoder.columns) if column.kind == "date"
-    ]
+    dates = [(index, column.name) for index, column in enumerate(prepared.encoder.columns) if column.kind == "date"]
     for index, name in dates:
         if _is_sorted(values[:, index]):
             yield f"Rows are in time order by {name}. {advice} {quote(name)}."
     limit = max(_NEIGHBOUR_CORRELATION, 3.5 / len(Y) ** 0.5)
     for y, errors in zip(Y.T, residuals.T, strict=True):
         errors = errors - errors.mean()
-        if errors @ errors <= 1e-12 * y.var() * len(y) or _is_sorted(
-            y
-        ):  # sorting by the target also lines errors up
+        if errors @ errors <= 1e-12 * y.var() * len(y) or _is_sorted(y):  # sorting by the target also lines errors up
             continue
         for index, name in dates:
             if _likeness(errors[values[:, index].argsort(kind="stable")]) > limit:

@@ -90,9 +90,7 @@ def fit_table(
         prepared = Prepared(table, roles, options.date_order, cluster is not None, callback)
         test_rows = None if test is None else TestRows(test, prepared, options)
         source = prepared.source(device)
-        sweep = solve(
-            source, _scheme(prepared, source, cv, seed), Options(bool(standardize), True), grid
-        ).sweep
+        sweep = solve(source, _scheme(prepared, source, cv, seed), Options(bool(standardize), True), grid).sweep
 
     assert isinstance(sweep.models, Path)
     chosen = sweep.select(rule, per_target=per_target)
@@ -105,9 +103,7 @@ def fit_table(
 def _scheme(prepared: Prepared, source: Source, cv: Any, seed: int) -> Scheme:
     if prepared.roles.time is not None:
         return forward_folds(prepared.fold_labels(), cv)
-    return make_scheme(
-        source, cv, None, None if prepared.roles.group is None else prepared.fold_labels(), seed
-    )
+    return make_scheme(source, cv, None, None if prepared.roles.group is None else prepared.fold_labels(), seed)
 
 
 def _as_call(arguments: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from weightdecay.core.errors import InputError
 from weightdecay.core.text import counted, figure
 from weightdecay.tables import cells
 from weightdecay.tables.columns import Column, Encoder
-from weightdecay.tables.names import unnamed
+from weightdecay.tables.names import is_index
 from weightdecay.tables.survey import MAX_DISTINCT, Reading, Roles, Survey, TextFacts
 from weightdecay.tables.values import ambiguous_date, require_one_decimal_mark
 
@@ -18,7 +18,8 @@ MAX_LEVELS = 5_000
 _FEW_VALUES = 10
 _SHORTEST_COUNTER = 20  # rows; fewer could well be a measured 1, 2, 3
 _IDENTIFIER = re.compile(
-    r"(?i:(?:.*[\W_])?(?:id|uid|uuid|pid|编号|序号)|id[\W_].*|index|idx|row|row ?(?:no|num|number)|no\.?|#)|.*[a-z]I[dD]"
+    r"(?i:(?:.*[\W_])?(?:id|uid|uuid|pid)|.*(?:编号|序号)|id[\W_].*"
+    r"|index|idx|row|row[ _]?(?:no|num|number)|no\.?|#)|.*[a-z]I[dD]"
 )
 
 IDENTIFIER, ROW_NUMBER, CONSTANT, EMPTY = "identifier", "row number or name", "constant", "empty"
@@ -49,23 +50,23 @@ def infer(survey: Survey, names: list[str], roles: Roles, source: str, date_orde
         strict=True,
     )
     counters: list[Column] = []
+    may_count = survey.n_read >= _SHORTEST_COUNTER
     for index, (name, own) in enumerate(zip(names, stored, strict=True)):
         if name in parts and name != roles.time:
             continue
         as_stored, facts = Reading(*own), survey.texts.get(name)
         forced = name in roles.categorical or name in roles.numeric or name == roles.time
-        if name == unnamed(0) and not forced and (as_stored.count or (facts and facts.filled)):
+        if is_index(name) and not forced and (as_stored.count or (facts and facts.filled)):
             schema.left_out[name] = ROW_NUMBER
             continue
 
         kind, order, reading = "date" if name in survey.date_names else "number", None, as_stored
         if facts is not None:
-            kind, order, reading = _text_kind(name, facts, as_stored, roles, source, date_order)
+            kind, order, reading = _text_kind(name, facts, as_stored, survey.n_rows, roles, source, date_order)
         if name == roles.time:
             if kind not in ("number", "date"):
-                raise InputError(
-                    f"{source}, column {name!r}: --time needs dates or numbers, and this is other text."
-                )
+                where = reading.stray.where if reading.stray else f"{source}, column {name!r}"
+                raise InputError(f"{where}: --time needs dates or numbers, and this is other text.")
             schema.time_order = Column(name, kind, date_order=order)
         elif kind == "category":
             assert facts is not None
@@ -75,34 +76,34 @@ def infer(survey: Survey, names: list[str], roles: Roles, source: str, date_orde
         elif kind == "number" and not forced and numbers.whole[index] and is_id_name(name):
             schema.left_out[name] = IDENTIFIER
         else:
-            column = Column(
-                name, kind, reading.total / reading.count, date_order=order, lenient=name in roles.numeric
-            )
+            column = Column(name, kind, reading.total / reading.count, date_order=order, lenient=name in roles.numeric)
             schema.columns.append(column)
             if reading.count < survey.n_rows:
                 schema.filled[name] = survey.n_rows - reading.count
-            if numbers.counts_up[index] and numbers.first[index] in (0, 1) and not forced:
-                counters += [column] * (survey.n_read >= _SHORTEST_COUNTER)
+            if numbers.counts_up[index] and numbers.first[index] in (0, 1) and may_count and not forced:
+                counters.append(column)
 
     if len(counters) < len(schema.columns):  # a table's only feature is not its index
         schema.columns = [column for column in schema.columns if column not in counters]
         schema.left_out |= {column.name: ROW_NUMBER for column in counters}
     if not schema.columns and not schema.reread:
         reasons = ", ".join(f"{name} ({reason})" for name, reason in list(schema.left_out.items())[:8])
-        raise InputError(
-            f"{source} has no column to predict from." + (f" Left out: {reasons}." if reasons else "")
-        )
+        raise InputError(f"{source} has no column to predict from." + (f" Left out: {reasons}." if reasons else ""))
     features = Encoder(schema.columns).features
     if len(set(features)) < len(features):
         clash = Counter(features).most_common(1)[0][0]
-        raise InputError(
-            f"{source}: {clash!r} names both a column and a level of another. Rename one of them."
-        )
+        raise InputError(f"{source}: {clash!r} names both a column and a level of another. Rename one of them.")
     return schema
 
 
 def _text_kind(
-    name: str, facts: TextFacts, stored: Reading, roles: Roles, source: str, date_order: str | None
+    name: str,
+    facts: TextFacts,
+    stored: Reading,
+    n_rows: int,
+    roles: Roles,
+    source: str,
+    date_order: str | None,
 ) -> tuple[str, str | None, Reading]:
     """The kind, the date order, and the cells as that kind reads them."""
     number, filled = stored + facts.readings["number"], stored.count + facts.filled
@@ -115,9 +116,7 @@ def _text_kind(
     if facts.readings["truth"].count == filled:
         return "boolean", None, facts.readings["truth"]
 
-    order = max(
-        [date_order] if date_order else cells.DATE_ORDERS, key=lambda order: facts.readings[order].count
-    )
+    order = max([date_order] if date_order else cells.DATE_ORDERS, key=lambda order: facts.readings[order].count)
     dates = facts.readings[order]
     if dates.count == filled:
         tied = facts.readings["dmy"].count == facts.readings["mdy"].count
@@ -129,7 +128,7 @@ def _text_kind(
             f"{dates.stray.where}: {dates.stray.text!r} is not a date like the column's other cells. "
             f"Mend the cell, check --date-order, or use --drop or --categorical on the column."
         )
-    if number.stray and _mostly_numbers(facts, number.count, filled):
+    if number.stray and facts.rows == n_rows and _mostly_numbers(facts, number.count, filled):
         raise InputError(
             f"{number.stray.where}: {number.stray.text!r} is not a number like the column's other cells. Mend the "
             "cell, or give the column to --numeric (such cells count as empty), --categorical or --drop."
@@ -149,7 +148,7 @@ def _mostly_numbers(facts: TextFacts, n_numbers: int, filled: int) -> bool:
     """Numbers with a few stray cells, as against levels such as 1, 2, 3 and 4+."""
     if n_numbers < filled / 2:
         return False
-    if facts.levels is None or facts.filled < filled:
+    if facts.levels is None:
         return n_numbers > 0.9 * filled
     read = cells.NumberReader(".")
     words = {word: count for word, count in facts.levels.items() if not cells.is_missing(word)}
@@ -159,18 +158,14 @@ def _mostly_numbers(facts: TextFacts, n_numbers: int, filled: int) -> bool:
     return len(strays) <= 3 or n_numbers > 0.9 * filled
 
 
-def _add_category(
-    schema: Schema, name: str, facts: TextFacts, n_rows: int, forced: bool, source: str
-) -> None:
+def _add_category(schema: Schema, name: str, facts: TextFacts, n_rows: int, forced: bool, source: str) -> None:
     if facts.rows < n_rows:
         schema.reread.add(name)
         return
     spellings: dict[str, Counter[str]] = {}
     for word, count in (facts.levels or {}).items():
         spellings.setdefault(cells.level_key(word), Counter())[word] = count
-    levels = {
-        min(forms, key=lambda word: (-forms[word], word)): forms.total() for forms in spellings.values()
-    }
+    levels = {min(forms, key=lambda word: (-forms[word], word)): forms.total() for forms in spellings.values()}
     distinct = len(levels)
     one_per_row = distinct == n_rows > 2 or (distinct > 2 * _FEW_VALUES and distinct > facts.filled / 2)
     named = distinct > 2 * _FEW_VALUES and is_id_name(name)
@@ -185,9 +180,7 @@ def _add_category(
         schema.left_out[name] = CONSTANT if facts.filled else EMPTY
     else:
         ordered = tuple(sorted(levels, key=lambda level: (cells.level_key(level), level)))
-        schema.columns.append(
-            Column(name, "category", levels=ordered, counts=tuple(levels[each] for each in ordered))
-        )
+        schema.columns.append(Column(name, "category", levels=ordered, counts=tuple(levels[each] for each in ordered)))
         schema.respelt += [name] * (distinct < len(facts.levels))
 
 
@@ -197,9 +190,7 @@ def treatment(column: Column, schema: Schema) -> str:
         if len(column.levels) == 2:
             return f"category: 1 for {column.levels[1] or '(empty)'}, 0 for {column.levels[0] or '(empty)'}"
         return f"category: {len(column.levels):,} levels, a feature each"
-    text = {"number": "number", "boolean": "true or false, as 1 or 0", "date": "date, as days since 1970"}[
-        column.kind
-    ]
+    text = {"number": "number", "boolean": "true or false, as 1 or 0", "date": "date, as days since 1970"}[column.kind]
     if column.name in schema.filled:
         text += f"; {counted(schema.filled[column.name], 'empty cell')} filled with the mean, {figure(column.fill)}"
     return text

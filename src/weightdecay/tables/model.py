@@ -46,14 +46,10 @@ class TableModel:
         """
         gaps = Gaps()
         _, blocks = self.predict_blocks(data, ReadOptions(**read_options), gaps)
-        values = np.concatenate(
-            [np.empty((0, len(self.targets))), *(predictions for _, predictions in blocks)]
-        )
+        values = np.concatenate([np.empty((0, len(self.targets))), *(predictions for _, predictions in blocks)])
         for notice in describe_gaps(gaps):
             warnings.warn(notice, stacklevel=2)
-        return pd.DataFrame(
-            values, columns=self.targets, index=data.index if isinstance(data, pd.DataFrame) else None
-        )
+        return pd.DataFrame(values, columns=self.targets, index=data.index if isinstance(data, pd.DataFrame) else None)
 
     def predict_blocks(
         self, data: Any, options: ReadOptions, gaps: Gaps, keep: Sequence[str] = ()
@@ -88,9 +84,7 @@ class TableModel:
         head = {"format": FORMAT, "version": VERSION, "targets": self.targets}
         head |= {"decay": self.decay.tolist(), "intercept": self.intercept.tolist()}
         spell = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
-        lines = ",\n".join(
-            f"  {spell(entry)}" for entry in columns
-        )  # a column to a line, for people and for diff
+        lines = ",\n".join(f"  {spell(entry)}" for entry in columns)  # a column to a line, for people and for diff
         return f'{spell(head)[:-1]},\n "columns": [\n{lines}\n]}}\n'.encode(errors="backslashreplace")
 
     def save(self, path: PathLike) -> None:
@@ -189,6 +183,4 @@ def _column(entry: dict[str, Any]) -> Column:
         return Column(name, kind, levels=tuple(levels), counts=tuple(map(int, counts)))
     order, lenient = entry["date_order"] if kind == "date" else None, entry.get("lenient", False)
     _require(order in (None, *DATE_ORDERS) and isinstance(lenient, bool), f"the reading of {name!r}")
-    return Column(
-        name, kind, *_numbers([entry["fill"]], 1, f"fill of {name!r}"), date_order=order, lenient=lenient
-    )
+    return Column(name, kind, _numbers([entry["fill"]], 1, f"fill of {name!r}")[0], date_order=order, lenient=lenient)

@@ -11,18 +11,23 @@ from weightdecay.core.errors import InputError
 from weightdecay.core.text import listing
 
 MAX_COLUMNS = 500_000
-_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+_PANDAS_INDEX = re.compile(r"Unnamed: 0(?:\.\d+)?|__index_level_\d+__")
 
 
 def unnamed(position: int) -> str:
     return f"(column {position + 1})"
 
 
+def is_index(name: str) -> bool:
+    """An unnamed first column, or one that pandas wrote for its index."""
+    return name == unnamed(0) or _PANDAS_INDEX.fullmatch(name) is not None
+
+
 def tidy_names(labels: Iterable[Any], source: str) -> list[str]:
     names, seen = [], Counter[str]()
     for position, label in enumerate(labels):
         name = unicodedata.normalize("NFC", " ".join(str(label).replace("\ufeff", "").split()))
-        name = unnamed(position) if not name or _UNNAMED.fullmatch(name) else name
+        name = name or unnamed(position)
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} (repeat {seen[name]})")
     if len(names) > MAX_COLUMNS:
@@ -48,12 +53,8 @@ def find_columns(wanted: Sequence[Any], names: Sequence[str], source: str) -> li
     for name in map(str, wanted):
         matches = [name] if name in present else loose.get(name_key(name), [])
         if len(matches) != 1:
-            nearest = matches or difflib.get_close_matches(
-                name, [n for n in names[:20_000] if n not in asked], n=1
-            )
-            hint = (
-                f"Did you mean {nearest[0]!r}?" if nearest else f"Its columns are {listing(list(names), 12)}."
-            )
+            nearest = matches or difflib.get_close_matches(name, [n for n in names[:20_000] if n not in asked], n=1)
+            hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Its columns are {listing(list(names), 12)}."
             raise InputError(f"{source} has no column {name!r}. {hint}")
         if (twin := f"{matches[0]} (repeat 2)") in present and twin not in asked:
             raise InputError(f"{source} has more than one column {name!r}; give each its own name.")

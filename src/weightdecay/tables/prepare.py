@@ -31,9 +31,7 @@ def as_list(names: Any) -> list[Any]:
 
 def assign_roles(table: Table, **given: Any) -> Roles:
     """Each option's columns under the table's own names. No column may have two parts."""
-    found = {
-        option: find_columns(as_list(names), table.names, table.source) for option, names in given.items()
-    }
+    found = {option: find_columns(as_list(names), table.names, table.source) for option, names in given.items()}
     if not found["target"]:
         raise InputError("Name the column to predict with --target.")
     owner: dict[str, str] = {}
@@ -68,18 +66,14 @@ def encode(block: Block, encoder: Encoder, roles: Roles, start: int) -> Iterator
     width = len(encoder.features)
     for rows in slices(len(block), max(_CHUNK_CELLS // width, summary_rows(width, Y.shape[1]))):
         numbers = range(start + rows.start, start + rows.stop)
-        yield Chunk(
-            encoder.expand(values[rows]), Y[rows], None if weights is None else weights[rows], numbers
-        )
+        yield Chunk(encoder.expand(values[rows]), Y[rows], None if weights is None else weights[rows], numbers)
 
 
 def _fold_labels(roles: Roles, time: Column | None, block: Block) -> list[np.ndarray]:
     block, _ = with_targets(block, roles)
     if time is not None:
         moments = (
-            read_days(block, time.name, time.date_order)
-            if time.kind == "date"
-            else read_numbers(block, time.name)
+            read_days(block, time.name, time.date_order) if time.kind == "date" else read_numbers(block, time.name)
         )
         _all_filled(block, time.name, np.isnan(moments), "every row needs a time.")
         return [moments]
@@ -90,9 +84,7 @@ def _fold_labels(roles: Roles, time: Column | None, block: Block) -> list[np.nda
     return [keys]
 
 
-def _encode_piece(
-    piece: Piece, as_text: frozenset[str], encoder: Encoder, roles: Roles, start: int
-) -> Iterator[Chunk]:
+def _encode_piece(piece: Piece, as_text: frozenset[str], encoder: Encoder, roles: Roles, start: int) -> Iterator[Chunk]:
     return encode(piece.read(as_text), encoder, roles, start)
 
 
@@ -115,9 +107,7 @@ class Prepared:
         self.as_text = text_columns(self.roles)
         while True:
             self.survey: Survey = self._survey()
-            self.schema: Schema = infer(
-                self.survey, self.table.names, self.roles, self.table.source, self.date_order
-            )
+            self.schema: Schema = infer(self.survey, self.table.names, self.roles, self.table.source, self.date_order)
             if not self.schema.reread:
                 break
             self.as_text |= self.schema.reread
@@ -162,9 +152,7 @@ class Prepared:
         if self.held_out is None:
             found = self._over_blocks(work)
         else:
-            found = _total(
-                work(block, allowed=~rows) for block, rows in zip(self.blocks(), self.held_out, strict=True)
-            )
+            found = _total(work(block, allowed=~rows) for block, rows in zip(self.blocks(), self.held_out, strict=True))
         require_rows(self.table, self.roles, *((found.n_read, found.n_rows) if found else (0, 0)))
         return found
 
@@ -173,9 +161,7 @@ class Prepared:
             from weightdecay.exact.cluster import add_up_on_workers
 
             pieces = self.table.pieces(for_workers=True)
-            return add_up_on_workers(
-                partial(_on_piece, work, self.as_text), [{"piece": piece} for piece in pieces]
-            )
+            return add_up_on_workers(partial(_on_piece, work, self.as_text), [{"piece": piece} for piece in pieces])
         total, rows = None, 0
         for block in self.blocks():
             total, rows = combine(total, work(block)), rows + len(block)

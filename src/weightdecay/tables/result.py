@@ -35,9 +35,7 @@ class TableFit:
         from weightdecay.show.report import render
 
         columns = self.sweep.columns()
-        table = csv_text(
-            [list(columns), *zip(*(values.tolist() for values in columns.values()), strict=True)]
-        )
+        table = csv_text([list(columns), *zip(*(values.tolist() for values in columns.values()), strict=True)])
         return dict(zip(OUTPUTS, (self.model.to_json(), table.encode(), render(self.sweep)), strict=True))
 
     def save(self, folder: PathLike) -> Path:
@@ -83,7 +81,7 @@ class TestRows:
                 weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
                 errors = chunk.Y - model.intercept - chunk.X @ model.coef.T, chunk.Y - mean
                 sums += [weights @ error**2 for error in errors]
-                n_rows, weight = n_rows + np.count_nonzero(weights), weight + weights.sum()
+                n_rows, weight = n_rows + int(np.count_nonzero(weights)), weight + weights.sum()
         require_rows(self._table, self._roles, n_read, n_rows, least=1)
         return n_rows, sums[0] / weight, sums[1] / weight
 
@@ -94,9 +92,7 @@ def conclude(
     """`n_rows` counts the rows with a target, and `mean` is the training targets'."""
     chosen, encoder = sweep.model(), prepared.encoder
     assert isinstance(sweep.models, LinearPath) and sweep.best_index is not None
-    model = TableModel(
-        encoder, prepared.roles.targets, chosen.coef, chosen.intercept, sweep.decays[sweep.best_index]
-    )
+    model = TableModel(encoder, prepared.roles.targets, chosen.coef, chosen.intercept, sweep.decays[sweep.best_index])
     level_rows = {
         feature: count
         for column in encoder.columns
@@ -124,20 +120,16 @@ def conclude(
 
 def _summary(prepared: Prepared, n_rows: int) -> list[str]:
     schema, n_read = prepared.schema, prepared.survey.n_read
-    features = (
-        f"{counted(len(prepared.encoder.features), 'feature')} from {counted(len(schema.columns), 'column')}"
-    )
+    features = f"{counted(len(prepared.encoder.features), 'feature')} from {counted(len(schema.columns), 'column')}"
     lines = [f"Read {counted(n_read, 'row')} of {prepared.table.name}: {features}."]
+    if prepared.survey.footer_rows:
+        lines.append(f"Skipped {counted(prepared.survey.footer_rows, 'row')} of totals or notes at the end.")
     if n_rows < n_read:
         lines.append(f"Dropped {counted(n_read - n_rows, 'row')} with no target, which leaves {n_rows:,}.")
-    blank = {
-        name for name, reason in schema.left_out.items() if reason == EMPTY and name.startswith("(column ")
-    }
+    blank = {name for name, reason in schema.left_out.items() if reason == EMPTY and name.startswith("(column ")}
     if left_out := [f"{name} ({reason})" for name, reason in schema.left_out.items() if name not in blank]:
         lines.append(f"Left out: {listing(left_out, 12)}.")
-    if codes := [
-        column.name for column in schema.columns if column.levels and all(map(str.isdigit, column.levels))
-    ]:
+    if codes := [column.name for column in schema.columns if column.levels and all(map(str.isdigit, column.levels))]:
         lines.append(f"Read as categories, not amounts: {listing(codes)}.")
     if schema.filled:
         cells = counted(sum(schema.filled.values()), "missing number")

@@ -37,9 +37,7 @@ def open_workbook(path: Path, wanted: Sequence[str], options: ReadOptions) -> De
             csv.writer(text).writerows(map(_cell, row) for row in sheet.iter_rows())
     except CalamineError as error:
         raise InputError(f"{path} can't be read as a workbook: {error}.") from error
-    return DelimitedFile(
-        path, wanted, replace(options, separator=",", encoding=None, decimal="."), text.getvalue()
-    )
+    return DelimitedFile(path, wanted, replace(options, separator=",", encoding=None, decimal="."), text.getvalue())
 
 
 def _cell(value: Any) -> Any:
@@ -49,9 +47,7 @@ def _cell(value: Any) -> Any:
 def _choose_sheet(book: Any, path: Path, wanted: Sequence[str], asked: str | None) -> Any:
     names = book.sheet_names
     if asked is not None:
-        names = [name for name in names if name == asked] or [
-            n for n in names if name_key(n) == name_key(asked)
-        ]
+        names = [name for name in names if name == asked] or [n for n in names if name_key(n) == name_key(asked)]
         if not names:
             raise InputError(f"{path} has no sheet {asked!r}. Its sheets are {listing(book.sheet_names)}.")
     sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
@@ -59,18 +55,14 @@ def _choose_sheet(book: Any, path: Path, wanted: Sequence[str], asked: str | Non
 
         def has_column(sheet: Any) -> bool:
             return any(
-                name_key(str(cell)) == name_key(wanted[0])
-                for row in islice(sheet.iter_rows(), 40)
-                for cell in row
+                name_key(str(cell)) == name_key(wanted[0]) for row in islice(sheet.iter_rows(), 40) for cell in row
             )
 
         sheets = list(filter(has_column, sheets)) or sheets
     if not sheets:
         raise InputError(f"{path} is empty.")
     if len(sheets) > 1:
-        raise InputError(
-            f"{path} has several sheets ({listing([s.name for s in sheets])}). Choose one with --sheet."
-        )
+        raise InputError(f"{path} has several sheets ({listing([s.name for s in sheets])}). Choose one with --sheet.")
     return sheets[0]
 
 

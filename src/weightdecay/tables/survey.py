@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -62,19 +63,15 @@ class Reading:
 
     def __add__(self, other: "Reading") -> "Reading":
         low, high = min(self.low, other.low), max(self.high, other.high)
-        return Reading(
-            self.count + other.count, self.total + other.total, low, high, self.stray or other.stray
-        )
+        return Reading(self.count + other.count, self.total + other.total, low, high, self.stray or other.stray)
 
 
 @dataclass(frozen=True)
 class TextFacts:
-    rows: int = 0  # that were read as text
+    rows: int = 0  # that were read as they were written
     filled: int = 0
     levels: Counter[str] | None = field(default_factory=Counter)  # None past MAX_DISTINCT
-    readings: dict[str, Reading] = field(
-        default_factory=dict
-    )  # as a number, as true or false, and by date order
+    readings: dict[str, Reading] = field(default_factory=dict)  # as a number, as true or false, and by date order
     marks: cells.NumberReader = field(default_factory=lambda: cells.NumberReader("."))
     two_dates: str | None = None  # a cell that is a different date in each order
 
@@ -84,8 +81,7 @@ class TextFacts:
             self.rows + other.rows,
             self.filled + other.filled,
             levels if levels is not None and len(levels) <= MAX_DISTINCT else None,
-            {way: self.readings.get(way, Reading()) + found for way, found in other.readings.items()}
-            or self.readings,
+            {way: self.readings.get(way, Reading()) + found for way, found in other.readings.items()} or self.readings,
             cells.NumberReader(
                 ".",
                 self.marks.other_decimal or other.marks.other_decimal,
@@ -128,20 +124,18 @@ class Survey:
     numbers: NumberFacts | None
     texts: dict[str, TextFacts]
     date_names: frozenset[str]
+    footer_rows: int = 0
 
     @property
     def n_rows(self) -> int:
         return sum(self.block_rows)
 
     def __add__(self, other: "Survey") -> "Survey":
-        both = (
-            self.numbers + other.numbers if self.numbers and other.numbers else self.numbers or other.numbers
-        )
-        texts = self.texts | {
-            name: self.texts.get(name, TextFacts()) + facts for name, facts in other.texts.items()
-        }
+        both = self.numbers + other.numbers if self.numbers and other.numbers else self.numbers or other.numbers
+        texts = self.texts | {name: self.texts.get(name, TextFacts()) + facts for name, facts in other.texts.items()}
         rows = self.block_rows + other.block_rows
-        return Survey(self.n_read + other.n_read, rows, both, texts, self.date_names | other.date_names)
+        dates, footer_rows = self.date_names | other.date_names, self.footer_rows + other.footer_rows
+        return Survey(self.n_read + other.n_read, rows, both, texts, dates, footer_rows)
 
 
 def survey(block: Block, names: list[str], roles: Roles, allowed: np.ndarray | None = None) -> Survey:
@@ -151,17 +145,18 @@ def survey(block: Block, names: list[str], roles: Roles, allowed: np.ndarray | N
     usable = ~np.isnan(read_targets(block, roles)).any(axis=1)
     training = block.take(usable if allowed is None else usable & allowed)
     unread = roles.dropped | {roles.group}
-    texts = {
-        name: _text_facts(training, name, text) for name, text in training.texts.items() if name not in unread
-    }
+    texts = {name: _text_facts(training, name, text) for name, text in training.texts.items() if name not in unread}
     return Survey(
-        len(block), [len(training)], _number_facts(block, training, names, unread), texts, block.date_names
+        len(block),
+        [len(training)],
+        _number_facts(block, training, names, unread),
+        texts,
+        block.date_names,
+        block.footer_rows,
     )
 
 
-def _number_facts(
-    block: Block, training: Block, names: list[str], unread: frozenset[str | None]
-) -> NumberFacts:
+def _number_facts(block: Block, training: Block, names: list[str], unread: frozenset[str | None]) -> NumberFacts:
     place = {name: index for index, name in enumerate(names)}
     columns, values = [place[name] for name in block.number_names], training.numbers
 
@@ -172,7 +167,7 @@ def _number_facts(
 
     def holds(test: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
         """By column. Most columns fail on their first rows, and are not searched further."""
-        passed = test(rows[:16]).all(axis=0)
+        passed: Any = test(rows[:16]).all(axis=0)
         passed[passed] = test(rows[:, passed]).all(axis=0)
         return passed
 
@@ -202,9 +197,7 @@ def _text_facts(block: Block, name: str, text: Text) -> TextFacts:
     for word, count in zip(words, counts.tolist(), strict=True):
         if count and len(levels) <= MAX_DISTINCT:
             levels[word] += count
-    codes = np.array(
-        [code for code in np.flatnonzero(counts).tolist() if not cells.is_missing(words[code])], np.intp
-    )
+    codes = np.array([code for code in np.flatnonzero(counts).tolist() if not cells.is_missing(words[code])], np.intp)
     filled, weights = [words[code] for code in codes], counts[codes]
     probe = filled[:: len(filled) // _PROBED + 1]
 
@@ -227,9 +220,7 @@ def _text_facts(block: Block, name: str, text: Text) -> TextFacts:
         extremes = values.min(initial=np.inf), values.max(initial=-np.inf)
         return Reading(int(weights[read].sum()), float(weights[read] @ values), *extremes, stray)
 
-    two_dates = next(
-        (filled[index] for index in np.flatnonzero(np.abs(found["dmy"] - found["mdy"]) > 0)), None
-    )
+    two_dates = next((filled[index] for index in np.flatnonzero(np.abs(found["dmy"] - found["mdy"]) > 0)), None)
     readings = {way: reading(values) for way, values in found.items()}
     kept = levels if len(levels) <= MAX_DISTINCT else None
-    return TextFacts(len(block), int(weights.sum()), kept, readings, marks, two_dates)
+    return TextFacts(len(block) * text.verbatim, int(weights.sum()), kept, readings, marks, two_dates)

@@ -71,9 +71,7 @@ class Table:
     def pieces(self, for_workers: bool = False) -> Iterator[Piece]:
         for file in self._files:
             if for_workers and not file.is_seekable and not isinstance(file, ParquetFile):
-                raise InputError(
-                    f"Workers can't read parts of {file.source}. A cluster needs plain CSV or Parquet."
-                )
+                raise InputError(f"Workers can't read parts of {file.source}. A cluster needs plain CSV or Parquet.")
             pieces = file.pieces(for_workers) if isinstance(file, ParquetFile) else file.pieces()
             if set(file.names) == set(self.names):
                 yield from pieces
@@ -107,20 +105,14 @@ def _paths(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     if not path.is_dir():
-        raise InputError(
-            f"{path} is a pipe or a device, and a table is read more than once. Save it to a file."
-        )
+        raise InputError(f"{path} is a pipe or a device, and a table is read more than once. Save it to a file.")
     visible = (p for p in path.rglob("*") if not any(part[0] in "._" for part in p.relative_to(path).parts))
     # Earlier results that were written into the folder are not data.
     found = [p for p in visible if p.is_file() and p.suffix.lower() in _IN_FOLDERS and p.name != "sweep.csv"]
     if not found:
         raise InputError(f"The folder {path} holds no CSV or Parquet files.")
-    if partition := next(
-        (part for p in found for part in p.relative_to(path).parts[:-1] if "=" in part), None
-    ):
-        raise InputError(
-            f"{path} keeps a column in its folder names ({partition}). Write it into the files instead."
-        )
+    if partition := next((part for p in found for part in p.relative_to(path).parts[:-1] if "=" in part), None):
+        raise InputError(f"{path} keeps a column in its folder names ({partition}). Write it into the files instead.")
     return sorted(found, key=lambda p: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(p)))
 
 

@@ -50,9 +50,7 @@ def train_table(
     X, Y, valid = rows.X[~held_out], rows.Y[~held_out], (rows.X[held_out], rows.Y[held_out])
     del rows
     eval_every = max(checks.whole_number("epochs", training["epochs"]) // _EVALUATIONS, 1)
-    sweep = sweep_sgd(
-        X, Y, valid=valid, eval_every=eval_every, callback=staged(callback, "Training"), **training
-    )
+    sweep = sweep_sgd(X, Y, valid=valid, eval_every=eval_every, callback=staged(callback, "Training"), **training)
     assert isinstance(sweep.models, StoredPath)
     sweep = replace(sweep, models=replace(sweep.models, layout=prepared.layout))
     if min(X.shape) <= _EXACT_SIDE:
@@ -63,9 +61,7 @@ def train_table(
 
 def _hold_out(table: Table, roles: Roles, fraction: float, seed: int) -> tuple[list[np.ndarray], np.ndarray]:
     """Marks for a random share of the rows with a target: by block over all rows, and over those rows alone."""
-    usable = [
-        ~np.isnan(read_targets(block, roles)).any(axis=1) for block in table.blocks(text_columns(roles))
-    ]
+    usable = [~np.isnan(read_targets(block, roles)).any(axis=1) for block in table.blocks(text_columns(roles))]
     counts = [int(marks.sum()) for marks in usable]
     n_rows = sum(counts)
     require_rows(table, roles, sum(map(len, usable)), n_rows, least=3)

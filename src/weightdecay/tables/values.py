@@ -10,10 +10,7 @@ from weightdecay.tables.block import Block, Text
 
 def require_finite_cells(block: Block, numbers: np.ndarray, names: list[str] | tuple[str, ...]) -> None:
     """Empty cells pass."""
-    if (
-        numbers.size
-        and max(np.fmax.reduce(numbers, axis=None), -np.fmin.reduce(numbers, axis=None)) >= LARGEST_VALUE
-    ):
+    if numbers.size and max(np.fmax.reduce(numbers, axis=None), -np.fmin.reduce(numbers, axis=None)) >= LARGEST_VALUE:
         row, column = np.argwhere(np.abs(numbers) >= LARGEST_VALUE)[0]
         raise block.error(
             row, names[column], f"{numbers[row, column]:g} is not a usable number. Mend or empty the cell."

@@ -31,9 +31,7 @@ def subtract_sparse(X: Array, middle: Centre, filled: np.ndarray | None = None) 
     pending[filled] = 0
     others = np.ones(X.shape[1])
     others[filled] = 0
-    placed = sparse.csr_array(
-        (np.ones(len(filled)), (np.arange(len(filled)), filled)), (len(filled), X.shape[1])
-    )
+    placed = sparse.csr_array((np.ones(len(filled)), (np.arange(len(filled)), filled)), (len(filled), X.shape[1]))
     centred = sparse.csr_array(middle[filled].subtract_from(X[:, filled].toarray()))
     return X @ sparse.diags_array(others) + centred @ placed, pending
 

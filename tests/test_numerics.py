@@ -1,0 +1,61 @@
+"""Ill-conditioned inputs against 130-digit refits, on every kind of storage."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from hard_inputs import EDITS, hard_input
+from numpy.testing import assert_allclose
+from oracles import refits
+from scipy import sparse
+from sklearn.model_selection import KFold
+
+from weightdecay import sweep_exact
+
+DECAYS = [0, 1e-6, 1]
+ROUTES = {
+    "dense": (np.asarray, {}),
+    "sparse": (sparse.csr_array, {}),
+    "tensors": (np.asarray, {"device": "cpu"}),
+    "dask": (lambda X: da.from_array(X, ((3, 0, len(X) - 3), X.shape[1])), {}),
+}
+SETTINGS = {
+    "plain": (False, True, False),
+    "scaled, weighted": (True, True, True),
+    "no intercept": (False, False, True),
+}
+
+
+def check(X, y, w, cv, standardize=False, intercept=True, routes=ROUTES):
+    splits = cv and list(KFold(cv, shuffle=True, random_state=0).split(X))
+    losses, coefs = refits(X, y, DECAYS, splits, w, standardize, intercept, precise=True)
+    options = {"cv": cv, "sample_weight": w, "standardize": standardize, "fit_intercept": intercept}
+    for name, (store, more) in routes.items():
+        # The gate looks at the weakest strength, so each gets its turn at being that.
+        for first in range(1 if name == "dask" else len(DECAYS)):
+            sweep = sweep_exact(store(X), y, decays=DECAYS[first:], **options, **more)
+            assert_allclose(sweep.valid_loss_by_target, losses[first:], rtol=1e-6, err_msg=name)
+            for decay, expected in zip(DECAYS[first:], coefs[first:], strict=True):
+                assert_allclose(sweep.model(decay).coef, expected, atol=1e-6 * np.abs(expected).max(), err_msg=name)
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("cv", [None, 3])
+@pytest.mark.parametrize("shape", [(24, 5), (9, 22)], ids=["tall", "wide"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_hard_inputs(edit, shape, cv, setting):
+    standardize, intercept, weighted = SETTINGS[setting]
+    routes = ROUTES if setting != "no intercept" else {name: ROUTES[name] for name in ("dense", "sparse")}
+    check(*hard_input(edit, shape, 2, weighted), cv, standardize, intercept, routes)
+
+
+@pytest.mark.parametrize("shape", [(10, 9), (11, 9)])
+@pytest.mark.parametrize("edit", EDITS)
+def test_nearly_square_inputs(edit, shape):
+    check(*hard_input(edit, shape), None, routes={"dense": ROUTES["dense"]})
+
+
+def test_a_perfect_fit_has_no_negative_loss_and_ties_go_to_the_stronger():
+    X = np.random.default_rng(0).normal(size=(40, 6))
+    sweep = sweep_exact(X, X.sum(axis=1), decays=[0, 1e-20, 1e-18, 1], cv=5)
+    assert sweep.best_decay == 1e-18
+    assert 0 <= sweep.valid_loss[0] < 1e-28

@@ -1,0 +1,104 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from oracles import D, problem
+
+from weightdecay import Sweep, sweep_exact, sweep_sgd, synthetic
+
+
+def curve(losses, se=None, decays=(0.1, 1, 10, 100), **fields):
+    zeros = np.zeros(len(losses))
+    given = {"valid_loss": np.array(losses, float), "valid_se": None if se is None else zeros + se}
+    fields = {"train_loss": zeros, "weight_norm": zeros, "diverged": zeros > 0, "models": None} | given | fields
+    return Sweep(decays=np.array(decays, float), **fields)
+
+
+def test_rules():
+    sweep = curve([1.2, 1.0, 1.05, 1.5], se=0.1)
+    assert (sweep.select("1se").best_decay, sweep.best_decay, sweep.notes) == (10, 1, [])
+    assert curve([2, 1, 1, 3]).best_decay == 10
+    assert curve([2, np.nan, 0, 3], diverged=np.arange(4) == 2).best_decay == 0.1
+    with pytest.raises(ValueError, match="standard error"):
+        curve([2, 1, 1, 3]).select("1se")
+    with pytest.raises(ValueError, match="no metric"):
+        sweep.select(metric="accuracy")
+
+
+def test_the_edge_is_noted_except_at_zero():
+    edge, zero = (sweep_exact(*D, decays=decays, standardize=False) for decays in ([0.25, 0.5, 1], [0, 0.25, 0.5, 1]))
+    assert edge.best_decay == 0.25
+    assert any("lower edge" in note for note in edge.notes)
+    assert zero.best_decay == 0
+    assert not any("edge" in note or "weaker" in note for note in zero.notes)
+    assert "Try stronger" in curve([4, 3, 2, 1]).notes[0]
+
+
+def test_the_verdict_on_noise_on_plenty_of_rows_and_on_a_clear_gain():
+    X, y = problem(2000, 3)
+    assert "no better than predicting the mean" in sweep_exact(X, np.random.default_rng(1).normal(size=2000)).notes[0]
+    assert "no decay" in sweep_exact(X, y).notes[0]
+    assert sweep_exact(*problem(200, 150, noise=1)).notes == []
+
+
+def test_a_choice_for_each_target():
+    X, Y = problem(60, 30, 2)
+    Y[:, 1] += np.random.default_rng(1).normal(0, 20, 60)
+    chosen = sweep_exact(X, Y).select(per_target=True)
+    assert chosen.best_decay[0] < chosen.best_decay[1]
+    for target in range(2):
+        alone = sweep_exact(X, Y[:, target])
+        assert chosen.best_decay[target] == alone.best_decay
+        assert_allclose(chosen.model().coef[target], alone.model().coef)
+        assert chosen.select("1se", per_target=True).best_decay[target] == alone.select("1se").best_decay
+
+
+def test_without_held_out_data_nothing_is_chosen():
+    sweep = sweep_sgd(*D, decays=[1, 0, 1])
+    assert (sweep.decays.tolist(), sweep.best_decay, sweep.valid_loss) == ([0, 1], None, None)
+    with pytest.raises(ValueError, match="valid="):
+        sweep.model()
+    with pytest.raises(ValueError, match="nearest strength is 1"):
+        sweep.model(0.9)
+
+
+@pytest.mark.parametrize("shape", [(30, 3), (10, 30)])
+def test_frames_are_matched_by_name_and_sweeps_pickle(shape):
+    X, y = problem(*shape)
+    frame = pd.DataFrame(X).add_prefix("f")
+    sweep = pickle.loads(pickle.dumps(sweep_exact(frame, y)))
+    assert_allclose(sweep.model().predict(frame.iloc[:, ::-1].assign(extra="x")), sweep.model().predict(X))
+    with pytest.raises(ValueError, match="f1"):
+        sweep.model().predict(frame.drop(columns="f1"))
+
+
+def test_tables():
+    sweep = sweep_exact(*problem(40, 20))
+    frame = sweep.to_frame()
+    assert frame.decay[frame.chosen].tolist() == [sweep.best_decay]
+    assert len(frame) == 101 > 20 > len(repr(sweep).splitlines())
+    (row,) = (line for line in repr(sweep).splitlines() if line.endswith("chosen"))
+    assert_allclose(sweep.model(float(row.split()[0])).coef, sweep.model().coef)
+    assert "<td>chosen</td>" in sweep._repr_html_()
+
+
+def test_synthetic_data():
+    (X, y), (X_test, _) = synthetic(n_train=20_000, n_features=10, weight=2, bias=3, noise=0.5)
+    assert X_test.shape == (100, 10)
+    residual = y - 2 * X.sum(axis=1)
+    assert_allclose([residual.mean(), residual.std(), X.std()], [3, 0.5, 1], atol=0.02)
+
+
+def test_the_import_and_help_load_nothing_heavy():
+    script = """
+import sys
+from weightdecay.cli import app
+for command in ([], ["demo"], ["train"], ["fit"], ["predict"]):
+    app([*command, "--help"], standalone_mode=False)
+assert not {"numpy", "pandas", "numba", "matplotlib", "torch", "sklearn", "scipy"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
