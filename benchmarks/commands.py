@@ -54,7 +54,8 @@ print(-ridge.best_score_)
 
 PREDICT = """
 import sys, joblib, pandas as pd
-pd.DataFrame(joblib.load("model.joblib").predict(pd.read_csv(sys.argv[1], sep=sys.argv[2]))).to_csv("p.csv", index=False)
+predictions = joblib.load("model.joblib").predict(pd.read_csv(sys.argv[1], sep=sys.argv[2]))
+pd.DataFrame(predictions).to_csv("p.csv", index=False)
 """
 
 

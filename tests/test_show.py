@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from io import BytesIO
 from xml.etree import ElementTree
 
 import matplotlib

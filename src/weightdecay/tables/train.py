@@ -19,7 +19,7 @@ from weightdecay.tables.result import TableFit, TestRows, conclude
 from weightdecay.tables.survey import Roles, read_targets
 from weightdecay.tables.table import Table
 
-_EXACT_SIDE = 3000  # past this many rows and features, the exact optimum would cost more than the training
+_EXACT_SIDE = 5000  # past this many rows and features, the exact optimum would cost more than the training
 _EVALUATIONS = 100
 
 

@@ -1,0 +1,118 @@
+"""Sparse data, a table larger than it is allowed to hold, Dask workers and a GPU: 100 strengths, leave-one-out."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+os.environ["SCIPY_ARRAY_API"] = "1"  # scikit-learn needs this on a GPU, before SciPy is imported
+
+import numpy as np
+import pandas as pd
+import psutil
+import sklearn
+from commands import write_table
+from scipy import sparse
+from sklearn.linear_model import RidgeCV
+from timing import best_time, duration, header, ratio, row, wanted
+
+from weightdecay import sweep_exact
+
+DECAYS = np.geomspace(1e-4, 1e2, 100)
+TABLE_BYTES = 4e9
+
+
+def against_scikit_learn(label, X, y, target):
+    ours, sweep = best_time(lambda: sweep_exact(X, y, decays=DECAYS, standardize=False))
+    peer, score = best_time(lambda: float(RidgeCV(len(y) * DECAYS).fit(X, y).best_score_))
+    np.testing.assert_allclose(sweep.valid_loss.min(), -score, rtol=1e-6)
+    row(label, f"{duration(ours)}, {ratio(peer, ours)} scikit-learn's {duration(peer)}", target)
+
+
+def sparse_case(label, n, p, density, target):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((n, p), density=density, format="csr", rng=rng)
+    y = X @ rng.standard_normal(p) + rng.standard_normal(n)
+    against_scikit_learn(label, X, y, target)
+    tracemalloc.start()
+    sweep_exact(X, y, decays=DECAYS, standardize=False)
+    row("The same, peak memory", f"{tracemalloc.get_traced_memory()[1] / (8 * n * p):.0%} of a dense copy", "no copy")
+    tracemalloc.stop()
+
+
+def table_on_disk(label):
+    with tempfile.TemporaryDirectory() as folder:
+        if shutil.disk_usage(folder).free < 1.5 * TABLE_BYTES:
+            row(label, "skipped: too little free disk", "")
+            return
+        path = write_table(Path(folder, "t.csv"), 100_000, 50)
+        body = path.read_bytes().partition(b"\n")[2]
+        with path.open("ab") as stream:
+            while stream.tell() < TABLE_BYTES:
+                stream.write(body)
+        reading, n_rows = best_time(lambda: sum(map(len, pd.read_csv(path, chunksize=100_000))))
+        for cv, passes in (("loo", 2), ("5", 1)):
+            command = [sys.executable, "-m", "weightdecay", "fit", "t.csv", "--target", "y", "--cv", cv, "--json"]
+            start, resident = time.perf_counter(), 0
+            with psutil.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+                while child.poll() is None:
+                    resident = max(resident, child.memory_info().rss)
+                    time.sleep(0.02)
+                seconds = time.perf_counter() - start
+                assert json.load(child.stdout)["n_rows"] == n_rows
+            reads = f"{seconds / (passes * reading):.2f}× the time of {passes} × {duration(reading)} in pandas"
+            row(f"{label}, `--cv {cv}`", f"{duration(seconds)}, {reads}; {resident / 1e9:.2f} GB", "1.5×; 1 GB")
+
+
+def workers(label):
+    import dask.array as da
+    from distributed import Client, LocalCluster, wait
+
+    def measure(n_workers, n, p=200, rows=50_000):
+        options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+        with LocalCluster(n_workers=n_workers, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+            X = da.random.default_rng(0).standard_normal((n, p), chunks=(rows, p))
+            X, y = client.persist([X, X[:, 0] + X[:, 1] ** 2])
+            wait([X, y])
+            seconds, sweep = best_time(lambda: sweep_exact(X, y, decays=DECAYS, standardize=False), budget=8)
+            before = psutil.net_io_counters().bytes_sent
+            sweep_exact(X, y, decays=DECAYS, standardize=False)
+            return seconds, (psutil.net_io_counters().bytes_sent - before) / 1e6, sweep.valid_loss
+
+    (one, _, expected), (two, traffic, found) = measure(1, 2_000_000), measure(2, 2_000_000)
+    np.testing.assert_allclose(found, expected, rtol=1e-8)
+    row(f"{label}, 2,000,000 × 200", f"{duration(two)}, {ratio(one, two)} one worker's {duration(one)}", "1.7×")
+    _, fewer, _ = measure(2, 200_000, rows=5_000)
+    row("The same, traffic", f"{traffic:.1f} MB; {fewer:.1f} MB for a tenth of the rows in as many chunks", "flat")
+    row("One worker, per chunk of 50,000 × 1,000", duration(measure(1, 400_000, p=1000)[0] / 8), "")
+
+
+def gpu():
+    import torch
+
+    if not torch.cuda.is_available():
+        row("GPU", "not run: no GPU", "15×, 2.5×")
+        return
+    for n, p, n_targets, target in ((1_000_000, 1_000, 1, "15×"), (20_000, 2_000, 1_000, "2.5×")):
+        X = torch.randn(n, p, dtype=torch.float64, device="cuda")
+        Y = X[:, :n_targets] + torch.randn_like(X[:, :n_targets])
+        with sklearn.config_context(array_api_dispatch=True):
+            against_scikit_learn(f"GPU, {n:,} × {p:,} × {n_targets:,}", X, Y.squeeze(1), target)
+
+
+if __name__ == "__main__":
+    header("Work", "Result", "Target")
+    if wanted(label := "A 4 GB CSV"):
+        table_on_disk(label)
+    if wanted(label := "Dask, two one-thread workers"):
+        workers(label)
+    for n, p, density, target in ((3_000, 200_000, 0.001, "2×"), (200_000, 2_000, 0.01, "5×")):
+        if wanted(label := f"Sparse {n:,} × {p:,}, {density:.1%} filled"):
+            sparse_case(label, n, p, density, target)
+    if wanted("GPU"):
+        gpu()
