@@ -5,10 +5,7 @@ Each returns its held-out MSE at the alpha that it chose, which must agree with 
 """
 
 import importlib.util
-import multiprocessing
-import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -18,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from sklearn import linear_model
 from sklearn.model_selection import KFold
-from timing import best_time, duration, header, ratio, row, wanted
+from timing import best_time, duration, header, ratio, row, wanted, with_deadline
 
 from weightdecay import RidgeCV, sweep_exact
 from weightdecay.core.threads import thread_count
@@ -31,7 +28,7 @@ SHAPES = [  # rows, features, targets, and the targets for leave-one-out and for
     (1_000, 50_000, 1, 4, 4),
     (5_000, 500, 200, 3, 30),
 ]
-LONGEST = 60  # seconds that a peer may take
+LONGEST = 45  # seconds that a peer may take
 
 
 def make(n, p, n_targets):
@@ -109,19 +106,6 @@ def peers(n, p, folds, folder):
     return found | {"scikit-learn": partial(scikit_learn, cv=5, scoring="neg_mean_squared_error")}
 
 
-def with_deadline(call, seconds):
-    """The call's result from a child process, or None if it takes too long."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: (os.setpgrp(), sender.send(call())))
-    child.start()
-    sender.close()
-    if not receiver.poll(seconds):
-        os.killpg(child.pid, signal.SIGKILL)
-        return None
-    return receiver.recv()
-
-
 def compare(label, n, p, n_targets, folds, target):
     X, y, alphas = make(n, p, n_targets)
     cv = KFold(5) if folds else None
@@ -130,7 +114,7 @@ def compare(label, n, p, n_targets, folds, target):
     times = {}
     with tempfile.TemporaryDirectory() as folder:
         for name, peer in peers(n, p, folds, folder).items():
-            result = with_deadline(partial(peer, X, y, alphas), min([LONGEST, *(6 + t for t in times.values())]))
+            result = with_deadline(partial(peer, X, y, alphas), min([LONGEST, *(5 + t for t in times.values())]))
             error = np.nan if result is None else abs(result[1] / sweep.valid_loss.min() - 1)
             print(f"{label}: {name} took {result and result[0]}, and differs by {error:.0e}", file=sys.stderr)
             if error < 0.02:
@@ -147,7 +131,7 @@ def variations(label, n, p):
     weights = np.random.default_rng(1).uniform(0.5, 2, n)
     graded, repeated = X.copy(), X.copy()
     graded[:, 0] *= 1e8
-    repeated[1], repeated[:, 1] = repeated[0], repeated[:, 0]
+    repeated[:, 1] = repeated[:, 0]
     repeated[1] = repeated[0]
     cells = []
     for data, options in (
@@ -171,6 +155,6 @@ if __name__ == "__main__":
                 compare(label, n, p, n_targets, folds, targets[folds])
     print()
     header("Variations", "Defaults", "Weights", "A repeated row and column", "One column × 1e8")
-    for n, p in ((500_000, 50), (50_000, 500), (2_000, 2_000), (1_000, 50_000), (7_919, 131), (313, 4_099)):
+    for n, p in ((200_000, 50), (10_000, 500), (2_000, 2_000), (1_000, 50_000), (7_919, 131), (313, 4_099)):
         if wanted(label := f"{n:,} × {p:,}, variations"):
             variations(label.removesuffix(", variations"), n, p)

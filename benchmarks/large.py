@@ -19,12 +19,13 @@ import sklearn
 from commands import write_table
 from scipy import sparse
 from sklearn.linear_model import RidgeCV
-from timing import best_time, duration, header, ratio, row, wanted
+from timing import best_time, duration, header, ratio, row, wanted, with_deadline
 
 from weightdecay import sweep_exact
 
 DECAYS = np.geomspace(1e-4, 1e2, 100)
 TABLE_BYTES = 4e9
+LONGEST = 45  # seconds, after which scikit-learn is stopped
 
 
 def against_scikit_learn(label, X, y, target):
@@ -38,7 +39,13 @@ def sparse_case(label, n, p, density, target):
     rng = np.random.default_rng(0)
     X = sparse.random_array((n, p), density=density, format="csr", rng=rng)
     y = X @ rng.standard_normal(p) + rng.standard_normal(n)
-    against_scikit_learn(label, X, y, target)
+    ours, sweep = best_time(lambda: sweep_exact(X, y, decays=DECAYS, standardize=False))
+    np.testing.assert_allclose(
+        sweep.valid_loss.min(), -RidgeCV([n * sweep.best_decay]).fit(X, y).best_score_, rtol=1e-6
+    )
+    finished = with_deadline(lambda: best_time(lambda: RidgeCV(n * DECAYS).fit(X, y).alpha_)[0], LONGEST)
+    peer, bound = finished or LONGEST, "" if finished else "over "
+    row(label, f"{duration(ours)}, {bound}{ratio(peer, ours)} scikit-learn's {bound}{duration(peer)}", target)
     tracemalloc.start()
     sweep_exact(X, y, decays=DECAYS, standardize=False)
     row("The same, peak memory", f"{tracemalloc.get_traced_memory()[1] / (8 * n * p):.0%} of a dense copy", "no copy")
@@ -79,7 +86,7 @@ def workers(label):
             X = da.random.default_rng(0).standard_normal((n, p), chunks=(rows, p))
             X, y = client.persist([X, X[:, 0] + X[:, 1] ** 2])
             wait([X, y])
-            seconds, sweep = best_time(lambda: sweep_exact(X, y, decays=DECAYS, standardize=False), budget=8)
+            seconds, sweep = best_time(lambda: sweep_exact(X, y, decays=DECAYS, standardize=False), budget=4)
             before = psutil.net_io_counters().bytes_sent
             sweep_exact(X, y, decays=DECAYS, standardize=False)
             return seconds, (psutil.net_io_counters().bytes_sent - before) / 1e6, sweep.valid_loss
@@ -89,7 +96,7 @@ def workers(label):
     row(f"{label}, 2,000,000 × 200", f"{duration(two)}, {ratio(one, two)} one worker's {duration(one)}", "1.7×")
     _, fewer, _ = measure(2, 200_000, rows=5_000)
     row("The same, traffic", f"{traffic:.1f} MB; {fewer:.1f} MB for a tenth of the rows in as many chunks", "flat")
-    row("One worker, per chunk of 50,000 × 1,000", duration(measure(1, 400_000, p=1000)[0] / 8), "")
+    row("One worker, per chunk of 50,000 × 1,000", duration(measure(1, 200_000, p=1000)[0] / 4), "")
 
 
 def gpu():

@@ -1,5 +1,8 @@
 """Shared by the benchmarks: timing, and a Markdown table of ratios."""
 
+import multiprocessing
+import os
+import signal
 import sys
 import time
 
@@ -13,6 +16,19 @@ def best_time(call, budget=2.0, most=2000):
         result = call()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def with_deadline(call, seconds):
+    """The call's result from a child process, or None if it takes too long."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: (os.setpgrp(), sender.send(call())))
+    child.start()
+    sender.close()
+    if not receiver.poll(seconds):
+        os.killpg(child.pid, signal.SIGKILL)
+        return None
+    return receiver.recv()
 
 
 def duration(seconds):

@@ -59,6 +59,14 @@ def huge_cell(X, y, w):
     X[4, 2] = 1e9
 
 
+def huge_level_seen_once(X, y, w):
+    X[:, :2] = np.eye(len(X))[:, :2] * [1, 1e8]
+
+
+def sentinel_cell(X, y, w):
+    X[4, 2] = 1e13
+
+
 def float32_spectra(X, y, w):
     peaks = np.exp(-((np.linspace(0, 1, X.shape[1]) - np.array([[0.2], [0.5], [0.8]])) ** 2) / 0.1)
     X[:] = (X[:, :3] @ peaks + 1e-5 * X).astype(np.float32)

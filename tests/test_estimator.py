@@ -113,3 +113,13 @@ def test_pipelines():
     ours, theirs = (make_pipeline(StandardScaler(), kind(ALPHAS)) for kind in (RidgeCV, linear_model.RidgeCV))
     assert_allclose(*(ms.cross_validate(clone(each), X, y, n_jobs=2)["test_score"] for each in (ours, theirs)))
     assert_allclose(pickle.loads(pickle.dumps(ours.fit(X, y))).predict(X), theirs.fit(X, y).predict(X))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_awkward_scorers():
+    X, y = problem(40, 4)
+    assert_same(X, y, {"cv": 3, "scoring": "neg_max_error"}, sample_weight=1 + np.arange(40) % 3)
+    assert_same(X, np.exp(y / 4), {"cv": 3, "scoring": "neg_mean_gamma_deviance"})
+    assert_same(X, y, {"cv": 3, "scoring": lambda model, X, y: -abs(model.alpha - 3)})
+    with pytest.warns(UserWarning, match="NaN"):
+        RidgeCV(cv=40).fit(X, y)

@@ -206,6 +206,7 @@ def test_constant_features_or_targets(shape, cv):
     X, y = problem(*shape)
     flat = sweep_exact(np.full(shape, 0.1), y, cv=cv)
     assert_allclose(flat.valid_loss, flat.baseline_loss)
+    assert_allclose(sweep_exact(sparse.csr_array(shape), y, cv=cv).valid_loss, flat.baseline_loss)
     assert_allclose(flat.model().predict(X), y.mean())
     assert_allclose(sweep_exact(X, np.full(len(y), 0.1), cv=cv).model().predict(X), 0.1)
     assert_allclose(sweep_exact(X[:2], y[:2]).valid_loss, (y[0] - y[1]) ** 2)

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils import prune
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from weightdecay import from_decay, param_groups, sweep_sgd, sweep_torch, synthetic
@@ -36,7 +38,10 @@ def mlp():
 
 
 def separate_run(model, decay, kind=torch.optim.AdamW, options=None, schedule=None, device="cpu"):
-    model, (X, y) = deepcopy(model).to(device).train(), (part.to(device) for part in data())
+    model, (X, y) = (
+        (deepcopy(model) if isinstance(model, nn.Module) else model()).to(device).train(),
+        (part.to(device) for part in data()),
+    )
     trainable = [p for p in model.parameters() if p.requires_grad]
     groups = [
         {"params": [p for p in trainable if (p.ndim > 1) == big], "weight_decay": decay * big} for big in (True, False)
@@ -277,6 +282,7 @@ def test_every_kind_of_data():
         dataset,
         DataLoader(dataset, 10),
         list(DataLoader(dataset, 10)),
+        list(dataset),
         (X.numpy(), y.int().numpy()),
     ):
         assert_allclose(run(model, train, shuffle=False).train_loss, expected, rtol=1e-9)
@@ -367,3 +373,67 @@ def test_bad_input_is_named_before_training(changes, message):
     with pytest.raises(ValueError, match=message):
         run(**{"model": ORIGINAL, "callback": events.append} | changes)
     assert events == []
+
+
+@pytest.mark.parametrize("kind", ["parameter", "module", "activation"])
+def test_gradient_hooks_act_as_in_a_separate_run(kind):
+    def hook_on_output(module, inputs, output):
+        if output.requires_grad:
+            output.register_hook(lambda gradient: gradient.clamp(-0.05, 0.05))
+
+    def make():
+        model = build(mlp)
+        if kind == "parameter":
+            model[0].weight.register_hook(lambda gradient: 0 * gradient)
+        elif kind == "module":
+            model[3].register_full_backward_hook(lambda _, inputs, __: (inputs[0].clamp(-0.02, 0.02),))
+        else:
+            model[2].register_forward_hook(hook_on_output)
+        return model
+
+    assert_same_state(run(make()).model(0.1), separate_run(make, 0.1))
+
+
+def test_a_frozen_part_in_eval_mode_stays_so_and_pruned_layers_train():
+    model = build(mlp)
+    model[:2].requires_grad_(False).eval()
+    prune.l1_unstructured(model[3], "weight", 0.5)
+    trained = run(model).model()
+    assert_same_state(trained[:2], model[:2])
+    assert not torch.equal(trained[3].weight_orig, model[3].weight_orig)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_scores_are_those_of_the_whole_held_out_set(strategy):
+    X, y = data(25, 1)
+    X, y = X[y.argsort()], y.sort().values
+    y[20:] = -100
+    loss = nn.CrossEntropyLoss(weight=torch.tensor([1.0, 10, 3], dtype=torch.float64))
+    metrics = {"auc": lambda output, y: roc_auc_score(y == 0, output[:, 0]), "accuracy": "accuracy"}
+    sweep = run(build(mlp), valid=(X, y), loss=loss, strategy=strategy, batch_size=5, train=data(40), metrics=metrics)
+    with torch.no_grad():
+        output = sweep.model(0)(X)
+    expected = loss(output, y), metrics["auc"](output[:20], y[:20]), (output.argmax(1) == y).sum() / 20
+    assert_allclose(
+        [sweep.valid_loss[0], *(metric.values[0] for metric in sweep.metrics.values())], expected, rtol=1e-6
+    )
+
+
+def test_a_data_sets_own_generator_is_shared_by_strengths_and_varied_by_repeats():
+    class Noisy(Subset):
+        def __getitems__(self, rows):
+            return [(X + self.rng.normal(), y) for X, y in super().__getitems__(rows)]
+
+        __getitem__ = Subset.__getitem__
+
+    dataset = Noisy(TensorDataset(*data()), range(43))
+    dataset.rng = np.random.default_rng(0)
+    sweep = run(build(mlp), dataset, decays=[0, 1e-14], strategy="loop", shuffle=False, repeats=2)
+    assert_allclose(*sweep.valid_loss, rtol=1e-9)
+    assert sweep.valid_se[0] > 1e-4
+    assert dataset.rng.random() == np.random.default_rng(0).random()
+
+
+def test_autocast_around_a_sweep_is_refused():
+    with torch.autocast("cpu"), pytest.raises(ValueError, match="inside step="):
+        run(build(mlp))

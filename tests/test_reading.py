@@ -61,6 +61,8 @@ FORMS = {
     "total row": CSV + f"{CLEAN.area.sum()},{CLEAN.rooms.sum()},Total,,,{CLEAN.price.sum()}\n",
     "counter, totals and notes": CLEAN.to_csv(index_label="n")
     + f"Total,{CLEAN.area.sum()},,,,,9\n\nData as of May\n* rounded\n",
+    "unlabelled total": CSV + f"{CLEAN.area.sum()},{CLEAN.rooms.sum()},,,,{CLEAN.price.sum()}\n",
+    "total and mean": CSV + f",,合 计,,,{CLEAN.price.sum()}\n,,Average,,,{CLEAN.price.mean()}\n",
     "pandas index": CLEAN.set_axis(np.random.default_rng(0).permutation(len(CLEAN))).to_csv(),
     "R row names": CLEAN.to_csv(index_label=False),
     "upper-case names": CSV.replace("price", " PRICE "),
@@ -150,6 +152,12 @@ def damaged(row, column, value):
         (CSV.replace("price", "prices"), "no column 'price'. Did you mean 'prices'"),
         (CSV.replace("rooms", "price"), "more than one column 'price'"),
         ("", "empty"),
+        ("x,price\n10,5,1\n11,5,2\n13,6,2\n", "row 2: 3 cells"),
+        ("a;price\n1.234;5\n2.500;7\n3.100;9\n", "--decimal"),
+        (csv(sold=DATES.dt.strftime("%y/%m/%d")), "--date-order"),
+        (damaged(5, "price", "T"), "'T' is not a number"),
+        (CSV.replace(",South,", ',"South,', 2), "stray quotation mark"),
+        (CSV.replace("\n", f"\n,,Total,,,{CLEAN.price.sum()}\n", 1), "row 2.*total of other rows"),
         ("a,price\n", "no rows"),
         ("1,2\n3,4\n", "no header"),
         ("a,price\n1,\n2,\n", "at least 2 rows"),
@@ -164,6 +172,23 @@ def damaged(row, column, value):
 def test_the_cause_is_named(content, message, tmp_path):
     with pytest.raises(InputError, match=message):
         fit(tmp_path, content)
+
+
+def test_a_model_remembers_its_decimal_mark_and_the_option_reaches_frames(tmp_path):
+    model = fit(tmp_path, "rate;area;price\n5,3;2.500;5\n1,5;1.000;2\n2,5;4.000;8\n").model
+    (tmp_path / "new.csv").write_text("rate;area\n5;2.500\n")
+    expected = model.predict(pd.DataFrame({"rate": [5], "area": [2500]}))
+    assert_allclose(model.predict(tmp_path / "new.csv"), expected)
+    assert_allclose(model.predict(pd.DataFrame({"rate": ["5,000"], "area": [2500]}), decimal=","), expected)
+
+
+def test_merged_cells_arrow_dates_periods_and_letters(tmp_path):
+    CLEAN.sort_values("town", kind="stable").set_index(["town", "garden"]).to_excel(tmp_path / "b.xlsx")
+    merged = fit_table(tmp_path / "b.xlsx", "price", decays=[0.01, 1])
+    assert_allclose(merged.sweep.valid_loss, fit(tmp_path, CSV).sweep.valid_loss)
+    assert_clean(fit_table(CLEAN.assign(sold=DATES.dt.date.astype("date32[pyarrow]")), "price", decays=[0.01, 1]))
+    assert set(cells.read_dates(["1971Q2", "04/1971", "Apr-71", "71/04/01"], "ymd")) == {455}
+    assert "kind=N" in fit(tmp_path, csv(kind=["F", "N"] * 60)).model.features
 
 
 def test_the_named_options_settle_it(tmp_path):

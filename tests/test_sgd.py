@@ -126,7 +126,9 @@ def test_sparse_rows_give_the_dense_answer_with_a_large_mean():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 40)) * (rng.random((300, 40)) < 0.1)
     X[:, 3], X[:, 4], X[:, 5] = 1e6 + rng.normal(size=300), 0.1, 0
-    y = X[:, :4].sum(axis=1) - 1e6 + rng.normal(size=300)
+    X[1:, 6] = 3 + rng.normal(size=299)  # filled, but for the first row
+    X[0, 6] = 0
+    y = X[:, :7].sum(axis=1) - 1e6 + rng.normal(size=300)
     dense = sweep_sgd(X[:200], y[:200], valid=(X[200:], y[200:]), decays=[0, 1], lr=0.01)
     thin = sweep_sgd(
         sparse.coo_matrix(X[:200]),
@@ -192,6 +194,17 @@ def test_a_given_start_is_in_the_inputs_units():
     X, y = problem(20, 3)
     model = sweep_sgd(X, y, decays=[0], lr=1e-15, epochs=1, coef_init=[1, 2, 3], intercept_init=4).model()
     assert_allclose([*model.coef, model.intercept], [1, 2, 3, 4])
+
+
+def test_a_huge_strength_slows_no_other_run():
+    X, y = problem(40, 4)
+    assert_array_equal(sweep_sgd(X, y, decays=[0.1, 1e4]).train_loss[:1], sweep_sgd(X, y, decays=[0.1]).train_loss)
+    assert "not settled" in sweep_sgd(X * [1e4, 1, 1, 1], y, standardize=False).notes[0]
+
+
+def test_divergence_shows_beside_a_large_mean():
+    X, y = problem(40, 4)
+    assert sweep_sgd(X, y + 1e6, lr=0.99, epochs=25, batch_size=40, decays=[0, 1]).diverged.tolist() == [False, True]
 
 
 def test_says_when_training_has_not_settled():

@@ -38,7 +38,6 @@ def fit(
     as_json: o.Json = False,
 ) -> None:
     """Find the best decay for a table exactly, and save the model and a report."""
-    from weightdecay.tables.dialect import ReadOptions
     from weightdecay.tables.fit import fit_table
     from weightdecay.tables.result import OUTPUTS
 
@@ -63,6 +62,11 @@ def fit(
             device=device,
             cluster=cluster,
             callback=callback,
-            **vars(ReadOptions(encoding, sheet, separator, decimal, header_row, date_order)),
+            encoding=encoding,
+            sheet=sheet,
+            separator=separator,
+            decimal=decimal,
+            header_row=header_row,
+            date_order=date_order,
         )
     deliver(result, "fit", out, as_json)

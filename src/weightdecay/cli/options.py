@@ -36,4 +36,4 @@ Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbo
 Separator = Annotated[str | None, Option(metavar="CHAR", help="What stands between cells, or tab or space.")]
 Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")]
 HeaderRow = Annotated[int | None, Option(metavar="N", help="The row that holds the column names.")]
-DateOrder = Annotated[str | None, Option(metavar="dmy|mdy", help="How to read a date such as 01/02/2024.")]
+DateOrder = Annotated[str | None, Option(metavar="dmy|mdy|ymd", help="How to read a date such as 01/02/2024.")]

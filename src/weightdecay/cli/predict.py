@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from weightdecay.cli import options as o
+from weightdecay.core.errors import InputError
 from weightdecay.core.files import require_writable, whole_file
 from weightdecay.show.bar import ProgressBar
 
@@ -31,6 +32,8 @@ def predict(
     from weightdecay.tables.model import describe_gaps, load_model
     from weightdecay.tables.result import csv_text, inert
 
+    if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
+        raise InputError(f"predict writes CSV, so --out can't be a {out.suffix} file.")
     saved, gaps = load_model(model), Gaps()
     options = ReadOptions(encoding, sheet, separator, decimal, header_row, date_order)
     kept, blocks = saved.predict_blocks(data, options, gaps, keep or [])

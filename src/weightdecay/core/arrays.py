@@ -11,7 +11,7 @@ from weightdecay.core.errors import InputError
 
 Names = tuple[Hashable, ...]
 
-LARGEST_VALUE = 1e140  # sums of squares must stay finite
+LARGEST_VALUE = 1e70  # standard errors of squared errors need fourth powers
 CHUNK_CELLS = 2**16  # half a megabyte of float64, which stays in a core's cache
 
 
@@ -48,6 +48,8 @@ def row_chunks(array: Array) -> Iterator[slice]:
 
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """An array of real numbers, in the caller's own type and memory where possible."""
+    if hasattr(values, "__dask_graph__"):
+        values = values.compute()
     if is_sparse(values) or is_tensor(values):
         values = host(values)
     if np.ma.is_masked(values):

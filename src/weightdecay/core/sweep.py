@@ -148,6 +148,10 @@ class Sweep:
             baseline = 0.0 if self.baseline_loss_by_target is None else self.baseline_loss_by_target
             return selection.choose(self.valid_loss_by_target, self.valid_se_by_target, self.diverged, rule, baseline)
         score = Metric(self.valid_loss, self.valid_se, False) if self.metric is None else self.metrics[self.metric]
+        if not np.isfinite(score.values[~self.diverged]).any():
+            raise InputError(
+                f"The held-out {self.metric or 'loss'} is not a number at any strength, so it can't choose one."
+            )
         loss = -score.values if score.higher_is_better else score.values
         se = None if score.se is None else score.se[:, None]
         index = selection.choose(loss[:, None], se, self.diverged, rule, self.baseline_loss or 0.0)

@@ -46,7 +46,7 @@ class Tally:
             return None
         with np.errstate(over="ignore", invalid="ignore"):
             scatter = squares - mean * (2 * cross - mean * self.weight_squares)
-            return np.sqrt(np.maximum(scatter, 0) * (self.count / (self.count - 1) / self.weight**2))
+            return np.sqrt(np.maximum(scatter, 0) * (self.count / (self.count - 1))) / self.weight
 
     def sweep_fields(self, n_strengths: int) -> dict[str, Any]:
         """The held-out fields of a `Sweep`, from the first `n_strengths` columns."""

@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -40,6 +41,21 @@ def in_threads(
         cancel()
         wait([future for future in futures if not future.cancel()])
         raise
+
+
+def ahead_in_threads(work: Callable[[Item], Result], items: Iterable[Item], most: int) -> Iterator[Result]:
+    """Results in order, with up to `most` being worked out while the caller uses the last."""
+    pool, pending = _pool(thread_count(), os.getpid()), deque[Future[Result]]()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > most:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
 
 
 class _BlasLimit:

@@ -1,5 +1,6 @@
 """`RidgeCV`: scikit-learn's estimator, on the exact engine."""
 
+import warnings
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -15,6 +16,7 @@ from weightdecay.core import checks
 from weightdecay.core.arrays import as_weights, training_data
 from weightdecay.core.errors import InputError
 from weightdecay.core.linear import LinearModel
+from weightdecay.core.sweep import Metric
 from weightdecay.estimator.scoring import Scoring
 from weightdecay.exact.solver import solve
 from weightdecay.exact.spectrum import Options
@@ -65,7 +67,7 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         total_weight = len(y) if weights is None else weights.sum() or 1.0
         groups, score_params = self._route(weights, params)
         source, options = array_source(data, weights, None), Options(False, bool(self.fit_intercept))
-        folds = self._folds(y, groups)
+        folds = self._folds(X, y, groups)
 
         solution = solve(source, folds, options, None if ascending is None else ascending / total_weight)
         sweep = solution.sweep
@@ -74,6 +76,9 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         scoring = Scoring(self, source, options, solution, ascending, per_target, score_params)
         scores = scoring.leave_one_out(total_weight) if folds is None else scoring.over(folds)
 
+        if np.isnan(scores).any():
+            message = "Some scores are NaN, and count as the worst. R² needs at least two rows in each fold."
+            warnings.warn(message, UserWarning, stacklevel=2)
         # Ties go to the first alpha in the user's order.
         order = np.arange(len(ascending)) if automatic else ascending.searchsorted(np.ravel(self.alphas))
         best = order[np.where(np.isnan(scores), -np.inf, scores)[order].argmax(axis=0)]
@@ -81,6 +86,8 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         best_score = scores[best, np.arange(len(best))]
         self.alpha_ = ascending[best] if per_target else float(ascending[best[0]])
         self.best_score_ = best_score if self.alpha_per_target and y.ndim == 2 else float(best_score[0])
+        if (self.scoring is not None or folds is not None) and not np.isnan(scores).all():
+            sweep = replace(sweep, metrics={"score": Metric(scores.mean(axis=1))}, metric="score")
         self.sweep_ = replace(sweep, per_target=per_target, fixed_index=index, call="RidgeCV(...).fit(X, y).sweep_")
         self._adopt(sweep.models.model(index), dtype)
         if self.store_cv_results:
@@ -132,12 +139,12 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise InputError(f"fit got {sorted(unknown)}, which needs scikit-learn's enable_metadata_routing=True.")
         return params.get("groups"), weighted
 
-    def _folds(self, y: np.ndarray, groups: Any) -> Folds | None:
+    def _folds(self, X: Any, y: np.ndarray, groups: Any) -> Folds | None:
         if isinstance(self.cv, Integral) and groups is None:
             return consecutive_folds(int(self.cv), len(y))
         if self.cv is None and groups is not None:
             raise InputError("groups needs folds: give cv a number or a group splitter.")
-        return None if self.cv is None else make_folds(self.cv, len(y), groups, 0, y)
+        return None if self.cv is None else make_folds(self.cv, len(y), groups, 0, y, X)
 
     def _adopt(self, model: LinearModel, dtype: Any) -> None:
         coef = model.coef.astype(dtype, copy=False)

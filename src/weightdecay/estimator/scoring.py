@@ -1,23 +1,22 @@
 """Scores for each alpha by scikit-learn's conventions, as arrays (A, 1), or (A, T) for a choice per target."""
 
-import inspect
-from copy import copy
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.linear_model import Ridge
 from sklearn.metrics import check_scoring
 
 from weightdecay.core.arrays import slices
-from weightdecay.core.linear import LinearModel
 from weightdecay.core.scaling import centre, shares
 from weightdecay.exact.fitter import Fitter
 from weightdecay.exact.residuals import Sampling
 from weightdecay.exact.rowsets import Everything, as_array
 from weightdecay.exact.solver import Solution, solve
 from weightdecay.exact.source import ArraySource, Chunk
-from weightdecay.exact.spectrum import Options
+from weightdecay.exact.spectrum import Options, Path
 from weightdecay.exact.splits import Folds
 
 _PREDICTION_CELLS = 2**22  # held at once for a scorer
@@ -63,7 +62,7 @@ class Scoring:
                 self.cv_results[..., batch] = predictions
             for offset, index in enumerate(range(batch.start, batch.stop)):
                 pairs = zip(self._by_target(predictions[..., offset]), self._by_target(data.Y), strict=True)
-                scores[index] = [scorer(_Echo(), *pair, **self._arguments(scorer, slice(None))) for pair in pairs]
+                scores[index] = [self._grade(scorer, _Echo(), *pair, slice(None)) for pair in pairs]
         return scores
 
     def over(self, folds: Folds) -> np.ndarray:
@@ -97,16 +96,19 @@ class Scoring:
     def _by_target(self, values: np.ndarray) -> list[np.ndarray]:
         return list(values.T) if self.per_target or self.source.layout.flat_target else [values]
 
-    def _arguments(self, scorer: Any, rows: Any) -> dict[str, Any]:
-        """The scorer's arguments for these rows. A plain function need not take weights."""
-        parameters = inspect.signature(scorer).parameters.values()
-        names = {parameter.name for parameter in parameters}
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-        return {
+    def _grade(self, scorer: Any, estimator: Any, X: Any, y: np.ndarray, rows: Any) -> float:
+        arguments = {
             name: np.asarray(value)[rows] if np.shape(value)[:1] == (self.source.n_rows,) else value
             for name, value in self.params.items()
-            if takes_any or name in names
         }
+        try:
+            return scorer(estimator, X, y, **arguments)
+        except TypeError as error:
+            if "sample_weight" not in arguments or "sample_weight" not in str(error):
+                raise
+        warnings.warn("The scorer takes no sample_weight, so its scores are unweighted.", stacklevel=2)
+        self.params = {name: value for name, value in self.params.items() if name != "sample_weight"}
+        return self._grade(scorer, estimator, X, y, rows)
 
     def _residuals(self, batch: slice) -> np.ndarray:
         """Of each row when it is left out, (n, T, strengths). A row of weight 0 was never in the fit."""
@@ -128,17 +130,22 @@ class Scoring:
         """For any other scorer, a fitted estimator for each fold and alpha, from one factorization per fold."""
         source, scorer = self.source, check_scoring(self.estimator, self.estimator.scoring)
         fitter = Fitter(source, self.options, [Everything()], Sampling(1, 0))
-        fitted = copy(self.estimator)
-        vars(fitted).pop("feature_names_in_", None)  # it is scored on plain arrays
+        fitted, failures = Ridge(fit_intercept=self.options.fit_intercept), []
+        fitted.n_features_in_ = source.n_features
 
-        def grade(model: LinearModel, test: Chunk) -> list[float]:
-            models = [model]
-            if self.per_target:
-                models = [LinearModel(*pair) for pair in zip(model.coef, model.intercept, strict=True)]
+        def grade(path: Path, index: int, test: Chunk) -> list[float]:
+            model = path.model(np.full(source.n_targets, index))
+            pairs = (
+                zip(model.coef, model.intercept, strict=True) if self.per_target else [(model.coef, model.intercept)]
+            )
             scores = []
-            for each, truth in zip(models, self._by_target(test.Y), strict=True):
-                fitted.coef_, fitted.intercept_ = each.coef, each.intercept
-                scores.append(scorer(fitted, test.X, truth, **self._arguments(scorer, test.numbers)))
+            for (fitted.coef_, fitted.intercept_), truth in zip(pairs, self._by_target(test.Y), strict=True):
+                fitted.alpha = self.alphas[index]
+                try:
+                    scores.append(self._grade(scorer, fitted, test.X, truth, test.numbers))
+                except ValueError as error:  # a logarithmic score fails on negative predictions, at some alphas only
+                    failures.append(error)
+                    scores.append(np.nan)
             return scores
 
         for split in folds.unblocked().splits:
@@ -146,4 +153,7 @@ class Scoring:
             assert spectrum is not None
             path = spectrum.path(self.alphas, source.layout)
             test = source.data.take(as_array(split.test.rows.within(0, source.n_rows)))
-            yield [grade(path.model(np.full(source.n_targets, index)), test) for index in range(len(self.alphas))]
+            scores = [grade(path, index, test) for index in range(len(self.alphas))]
+            if failures and np.isnan(scores).all():
+                raise failures[-1]
+            yield scores

@@ -7,7 +7,7 @@ import numpy as np
 
 from weightdecay.core.arrays import slices
 from weightdecay.core.backend import Array, host, is_sparse, like, on_device
-from weightdecay.core.scaling import Centre, centre, column_squares, shares, spread
+from weightdecay.core.scaling import Centre, centre, column_squares, shares
 from weightdecay.core.sparse import centre_sparse, subtract_sparse
 from weightdecay.core.threads import thread_count
 from weightdecay.exact.source import Chunk, add_up
@@ -87,14 +87,14 @@ def kernel_of(chunk: Chunk, options: Options, device: Any) -> tuple[np.ndarray, 
             middle.origin[columns], middle.offset[columns] = found.origin, found.offset
             D = centred if options.fit_intercept else block
             if options.standardize:
-                factor = like(1 / spread(variance[columns], 1.0), D)
+                factor = like(1 / options.scale_of(variance[columns], 1.0, columns), D)
                 D = D.multiply(factor).tocsr() if is_sparse(D) else D * factor
             return host(D @ D.T)
 
     kernel = _over_blocks(block_kernel, X, device)
     if not np.isfinite(variance.sum() + kernel.trace()):
         chunk.require_finite()
-    scale = spread(variance, 1.0) if options.standardize else np.ones(width)
+    scale = options.scale_of(variance, 1.0)
     if options.fit_intercept:
         Y, y_centre = centre(chunk.Y, weights)
         frame = Frame(n_rows, weight, middle, y_centre, scale, is_near_zero(middle.mean, variance, 1.0))

@@ -7,15 +7,19 @@ import numpy as np
 
 from weightdecay.core.arrays import slices
 from weightdecay.core.backend import Array, host, like
+from weightdecay.core.scaling import column_squares
 from weightdecay.exact import careful
 from weightdecay.exact.fitter import Fitter
 from weightdecay.exact.moments import Triangle
-from weightdecay.exact.residuals import Blocks, Mixer, Sampling, Scored, Scorer, score
-from weightdecay.exact.rowsets import AllBut, Listed
+from weightdecay.exact.residuals import Blocks, Mixer, Scored, Scorer, score
+from weightdecay.exact.rowsets import AllBut, Everything, Listed
 from weightdecay.exact.source import Chunk, Job, combine, join
-from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Hat, Path, Spectrum
+from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Frame, Hat, Path, Spectrum
+from weightdecay.exact.splits import Subset
 
 _REPAIR_BELOW = 0.25  # of 1 - h. Leverages add up to the rank, so few rows can be this close to 1
+_MOST_REFITS = 16
+_OUTLIER = 1e7
 
 
 def leave_one_out(fitter: Fitter, spectrum: Spectrum, path: Path, alphas: np.ndarray) -> Scored | None:
@@ -24,7 +28,7 @@ def leave_one_out(fitter: Fitter, spectrum: Spectrum, path: Path, alphas: np.nda
     if spectrum.hat is not None:
         assert fitter.whole_kernel is not None
         chunk = fitter.whole_kernel[1].chunk
-        return _from_hat(spectrum.hat, spectrum.s, spectrum.z, alphas, chunk, fitter.sampling, exact=not fast)
+        return _from_hat(spectrum.hat, spectrum.s, spectrum.z, alphas, chunk, fitter, None if fast else spectrum.frame)
 
     scorer = Scorer.of(path, source.n_rows, not fast, fitter.sampling)
     least_gap = max(spectrum.error(alphas[0]), 4 * EPSILON) / TOLERANCE if fast else _REPAIR_BELOW
@@ -68,7 +72,14 @@ def _divided(blocks: Blocks, divisor: Array) -> Blocks:
 
 
 def _from_hat(
-    hat: Hat, s: np.ndarray, z: np.ndarray, alphas: np.ndarray, chunk: Chunk, sampling: Sampling, exact: bool
+    hat: Hat,
+    s: np.ndarray,
+    z: np.ndarray,
+    alphas: np.ndarray,
+    chunk: Chunk,
+    fitter: Fitter,
+    careful_frame: Frame | None,
+    outliers: Any = (),
 ) -> Scored:
     """Both the residual and 1 - h as sums of terms that don't cancel. `chunk` holds the hat's first rows.
 
@@ -80,19 +91,50 @@ def _from_hat(
     floor = np.vecdot(null, null)
     free = floor <= hat.noise**2 * np.minimum(np.median(weights) / weights, 1) if null.size else floor == 0
     least = s.min() if len(s) else 1.0
+    gains = [np.column_stack([top / (s[:, None] + alphas), np.ones(len(s))]) for top in (alphas, least + alphas)]
+    null = null * ~free[:, None]
     total: Any = None
-    for members, numerator in ((free, least + alphas), (~free, alphas)):
-        if not members.any():
-            continue
-        gain = np.column_stack([numerator / (s[:, None] + alphas), np.ones(len(s))])
-        mixer = Mixer.of(gain, int(members.sum()) * z.shape[1], exact)
-        for part in slices(int(members.sum()), 512):
-            rows = np.flatnonzero(members)[part]
-            Q, held = hat.U[rows].T, null[rows] * ~free[rows, None]
+    regular = np.ones(len(chunk), np.bool_)
+    if careful_frame is not None:
+        for row in sorted({*outliers[:_MOST_REFITS], *_doubtful_rows(hat, null, z, free, gains)}):
+            regular[row] = False
+            total = combine(total, _refit(fitter, careful_frame, chunk.take(np.array([row])), alphas))
+
+    for members, gain in zip((~free & regular, free & regular), gains, strict=True):
+        found = np.flatnonzero(members)
+        mixer = Mixer.of(gain, len(found) * z.shape[1], exact=careful_frame is not None)
+        for rows in (found[part] for part in slices(len(found), 512)):
+            Q, held = hat.U[rows].T, null[rows]
             gap = mixer.apply_one(np.vecdot(held, held), Q * Q) * np.sqrt(weights[rows])
             blocks = _divided(mixer.apply((held @ hat.null_z).T, Q, z), gap)
-            total = combine(total, score(replace(chunk, X=chunk.Y).take(rows), blocks, sampling))
+            total = combine(total, score(replace(chunk, X=chunk.Y).take(rows), blocks, fitter.sampling))
     return total
+
+
+def _doubtful_rows(hat: Hat, null: np.ndarray, z: np.ndarray, free: np.ndarray, gains: list[np.ndarray]) -> np.ndarray:
+    """Rows whose 1 - h is so small that rounding in U would show in the loss, such as one with a huge cell."""
+    if len(z) + len(hat.null_z) < 2:
+        return np.arange(0)
+    blend = 1 / (np.sqrt(column_squares(z) + column_squares(hat.null_z)) + 1e-300)  # all targets in one
+    z, null_z, U = z @ blend, hat.null_z @ blend, hat.U[: len(free)]
+    residuals, errors = np.empty((2, len(free), gains[0].shape[1]))
+    with np.errstate(all="ignore"):
+        for rows, gain in zip((~free, free), gains, strict=True):
+            gap = np.vecdot(null[rows], null[rows])[:, None] + U[rows] ** 2 @ gain
+            residuals[rows] = ((null[rows] @ null_z)[:, None] + (U[rows] * z) @ gain) / gap
+            errors[rows] = 4 * EPSILON * (np.abs(z) @ gain + np.linalg.norm(null_z) * ~free[rows, None]) / gap
+        doubt = np.fmax.reduce(errors / np.linalg.norm(residuals, axis=0), axis=1)
+    worst = np.argsort(-doubt)[:_MOST_REFITS]
+    return worst[doubt[worst] > TOLERANCE]
+
+
+def _refit(fitter: Fitter, frame: Frame, row: Chunk, alphas: np.ndarray) -> Scored:
+    source = fitter.source
+    alone = Fitter(source, replace(fitter.options, scale=frame.scale), [Everything()], fitter.sampling)
+    spectrum = alone.fit(Subset(AllBut(Listed(row.numbers)), source.n_rows - 1), lambda _: 0.0, careful=True)
+    assert spectrum is not None
+    row = replace(row, X=host(row.X).astype(np.float64))
+    return Scorer.of(spectrum.path(alphas, source.layout), 1, True, fitter.sampling)(row)
 
 
 def _repair(fitter: Fitter, spectrum: Spectrum, risky: Chunk, alphas: np.ndarray) -> Scored:
@@ -103,11 +145,15 @@ def _repair(fitter: Fitter, spectrum: Spectrum, risky: Chunk, alphas: np.ndarray
     x, y = (rest.means.x, rest.means.y) if rest and intercept else (frame.x, frame.y)
     ones = np.ones(len(risky)) if risky.weights is None else np.sqrt(risky.weights)
     A, Y = ones[:, None] * x.subtract_from(risky.X), ones[:, None] * y.subtract_from(risky.Y)
+    outliers = np.arange(0)
     if rest:
+        # Beside a cell this large, the rest of its column is lost, and it looks like a level that is seen once.
+        usual = np.sqrt(column_squares(rest.R))
+        outliers = np.flatnonzero(((np.abs(A) > _OUTLIER * usual) & (usual > 0)).any(axis=1))
         root = rest.means.weight**0.5
         A = np.vstack([A, root * x.gap_to(rest.means.x), rest.R])
         Y = np.vstack([Y, root * y.gap_to(rest.means.y), rest.RY])
         ones = np.concatenate([ones, [root], np.zeros(len(rest.R))])
     tolerance = careful.rank_tolerance(fitter.source.n_rows, A.shape[1])
     factors = careful.factorize(A / frame.scale, Y, ones if intercept else None, tolerance)
-    return _from_hat(factors.hat, factors.s, factors.z, alphas, risky, fitter.sampling, exact=True)
+    return _from_hat(factors.hat, factors.s, factors.z, alphas, risky, fitter, frame, outliers)

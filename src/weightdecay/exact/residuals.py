@@ -29,7 +29,7 @@ class Mixer:
     @staticmethod
     def of(gain: np.ndarray, uses: int, exact: bool) -> "Mixer":
         """`uses` counts the vectors that it will meet. `exact` keeps tiny gains to full relative accuracy."""
-        if exact or uses * gain.size < WORTH_COMPRESSING:
+        if exact or uses * gain.size <= WORTH_COMPRESSING:
             return Mixer(gain, None)
         narrow, curves = few_curves(gain)
         if narrow.size + curves.size > gain.size:

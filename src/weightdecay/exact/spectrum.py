@@ -14,7 +14,7 @@ import numpy as np
 from weightdecay.core.arrays import Layout
 from weightdecay.core.checks import require_memory
 from weightdecay.core.linear import LinearPath
-from weightdecay.core.scaling import Centre
+from weightdecay.core.scaling import Centre, spread
 
 EPSILON = 2.0**-52
 TOLERANCE = 2e-7  # on the fast route's relative error bound; results are promised to 1e-6
@@ -26,6 +26,12 @@ WORTH_COMPRESSING = 10**8  # multiply-adds with the gains
 class Options:
     standardize: bool
     fit_intercept: bool
+    scale: np.ndarray | None = None  # in place of the rows' own standard deviations
+
+    def scale_of(self, squares: np.ndarray, weight: float, columns: slice = slice(None)) -> np.ndarray:
+        if not self.standardize:
+            return np.ones(len(squares))
+        return spread(squares, weight) if self.scale is None else self.scale[columns]
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,15 +39,15 @@ class Folds:
         return Folds([replace(split, train=replace(split.train, blocks=None)) for split in self.splits], [Everything()])
 
 
-def make_folds(cv: Any, n_rows: int, groups: Any, seed: int, y: np.ndarray | None) -> Folds:
+def make_folds(cv: Any, n_rows: int, groups: Any, seed: int, y: Any, X: Any = None) -> Folds:
     if groups is not None:
         groups = np.asarray(groups)
         if groups.shape != (n_rows,):
             raise InputError(f"groups must have shape ({n_rows},), one for each row, not {groups.shape}.")
     if hasattr(cv, "split") and not isinstance(cv, str):
-        placeholder = np.empty((n_rows, 0))  # splitters look at X for its length alone
+        X = np.empty((n_rows, 0)) if X is None else X  # rows that aren't in memory show only their number
         try:
-            return listed_folds(cv.split(placeholder, y, groups), n_rows)
+            return listed_folds(cv.split(X, y, groups), n_rows)
         except ValueError as error:
             raise InputError(f"cv can't split these {n_rows} rows: {error}") from error
     if isinstance(cv, Iterable) and not isinstance(cv, str):
@@ -128,7 +128,10 @@ def _group_folds(groups: np.ndarray, cv: Any, seed: int) -> Folds:
 def listed_folds(pairs: Iterable[Any], n_rows: int) -> Folds:
     """Any splits at all. Those with disjoint test sets, and training sets made of them, share their summaries."""
     splits, tests = [], []
-    for number, (train_rows, test_rows) in enumerate(pairs):
+    for number, pair in enumerate(pairs):
+        if not hasattr(pair, "__len__") or len(pair) != 2:
+            raise InputError("Each item of cv must be a pair: training rows and test rows.")
+        train_rows, test_rows = pair
         train = _row_numbers(train_rows, n_rows, f"training set of split {number}")
         test = _row_numbers(test_rows, n_rows, f"test set of split {number}")
         held_out: RowSet = Listed(test)

@@ -7,7 +7,7 @@ import numpy as np
 
 from weightdecay.core import checks
 from weightdecay.core.arrays import Data, as_weights, held_out_data, training_data
-from weightdecay.core.backend import is_tensor, torch_device
+from weightdecay.core.backend import host, is_tensor, torch_device
 from weightdecay.core.errors import InputError
 from weightdecay.core.progress import Callback
 from weightdecay.core.sweep import Sweep
@@ -55,10 +55,25 @@ def sweep_exact(
     grid = None if decays is None else checks.strengths(decays)
     source = make_source(X, y, sample_weight, device)
     source.callback = callback
-    scheme = make_scheme(source, cv, valid, groups, seed)
+    scheme = make_scheme(
+        source,
+        cv,
+        valid,
+        groups,
+        seed,
+        X if isinstance(source, ArraySource) and not is_tensor(X) else None,
+        host(y) if is_tensor(y) else y,
+    )
     options = Options(bool(standardize), bool(fit_intercept))
     objects = {"decays": decays, "cv": cv, "valid": valid, "groups": groups, "sample_weight": sample_weight}
-    call = call_text("sweep_exact", "X, y", objects | {"device": device}, **vars(options), seed=seed)
+    call = call_text(
+        "sweep_exact",
+        "X, y",
+        objects | {"device": device},
+        standardize=options.standardize,
+        fit_intercept=options.fit_intercept,
+        seed=seed,
+    )
     return replace(solve(source, scheme, options, grid).sweep, call=call)
 
 
@@ -87,7 +102,7 @@ def array_source(data: Data, weights: np.ndarray | None, device: Any) -> ArraySo
     )
 
 
-def make_scheme(source: Source, cv: Any, valid: Any, groups: Any, seed: int) -> Scheme:
+def make_scheme(source: Source, cv: Any, valid: Any, groups: Any, seed: int, X: Any = None, y: Any = None) -> Scheme:
     seed = checks.whole_number("seed", seed, 0)
     if valid is not None:
         if cv is not None or groups is not None:
@@ -97,5 +112,4 @@ def make_scheme(source: Source, cv: Any, valid: Any, groups: Any, seed: int) -> 
         )
     if groups is None and (cv is None or (isinstance(cv, str) and cv == "loo")):
         return None
-    y = source.data.Y if isinstance(source, ArraySource) else None
-    return make_folds(cv, source.n_rows, groups, seed, y[:, 0] if y is not None and source.layout.flat_target else y)
+    return make_folds(cv, source.n_rows, groups, seed, y, X)

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from weightdecay.core.backend import eigh
-from weightdecay.core.scaling import Centre, column_squares, spread
+from weightdecay.core.scaling import Centre, column_squares
 from weightdecay.exact import careful
 from weightdecay.exact.moments import Means, Moments, Triangle
 from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Frame, Options, Spectrum, is_near_zero
 
 
 def _frame(means: Means, squares: np.ndarray, options: Options, fast: bool) -> Frame:
-    scale = spread(squares, means.weight) if options.standardize else np.ones(len(squares))
+    scale = options.scale_of(squares, means.weight)
     if not options.fit_intercept:
         return Frame(means.count, means.weight, Centre.zero(len(scale)), Centre.zero(len(means.y.origin)), scale, True)
     return Frame(

@@ -122,7 +122,7 @@ def _narrowed(
     With a `piece` size, only that many columns are dense at once, and their rotation is found again when needed.
     """
     live = np.flatnonzero(norms)
-    level = np.log2(norms.max() / norms[live]) // _OCTAVES_PER_GROUP
+    level = np.log2(norms.max(initial=0) / norms[live]) // _OCTAVES_PER_GROUP
     groups = [live[level == value] for value in np.unique(level)]
     pieces = [group[part] for group in groups for part in slices(len(group), piece or len(group))]
     blocks, sizes, rotations = [np.zeros((n_rows, 0))], [np.zeros(0)], []

@@ -64,15 +64,17 @@ def _table(sweep: Sweep) -> str:
 def _baseline(experiment: Experiment) -> str:
     sweep, zero_start = experiment.scratch, experiment.zero_start_loss
     assert sweep.baseline_loss is not None and sweep.valid_loss is not None
+    from_zero = figure(zero_start) if zero_start < 1e6 * sweep.baseline_loss else "diverges"
     words = (
         f"In half squared error, predicting the mean scores {figure(sweep.baseline_loss)}, "
-        f"and a zero start without decay {figure(zero_start)}."
+        f"and a zero start without decay {from_zero}."
     )
     if sweep.best_index is None:
         return words
     best = sweep.valid_loss[sweep.best_index[0]]
     words += f" The best run above scores {figure(best)}."
-    if sweep.decays[0] == 0 and sweep.valid_loss[0] - zero_start > max(zero_start - best, 0.1 * zero_start):
+    gain = sweep.valid_loss[0] - best
+    if sweep.decays[0] == 0 and gain > 0 and abs(best - zero_start) < 0.1 * gain:
         words += " So here the decay mostly erases the random start."
     return words
 

@@ -73,8 +73,8 @@ def experiment(data: tuple[Pair, Pair], decays: Any, settings: Settings, callbac
     concise = run(grid / 2, 1.0, coef_init=start[1:], intercept_init=start[0], lr=2 * lr)
     zero_start = sweep_sgd(X, y, decays=[0], **options).valid_loss
     assert zero_start is not None
-    usable = grid[~scratch.diverged]
-    replay = _replay(X, y, start[1:], usable[len(usable) // 2], options) if len(usable) else None
+    usable = grid[~scratch.diverged & (grid > 0)]
+    replay = _replay(X, y, start[1:], usable[0], options) if len(usable) else None
     return Experiment(data, settings, scratch, concise, zero_start[0] / 2, replay)
 
 

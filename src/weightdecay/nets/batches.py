@@ -1,5 +1,6 @@
 """Batches from tensors, a Dataset or a DataLoader. Each is a copy, so in-place layers can't change the data."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from copy import copy
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -13,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from weightdecay.core.arrays import as_numbers
 from weightdecay.core.errors import InputError
+from weightdecay.nets.randomness import GENERATORS
 
 _RESIDENT_BYTES = 2**31  # tensors up to this size move to the device once
 
@@ -22,7 +24,8 @@ def map_tensors(function: Callable[[Tensor], Any], batch: Any) -> Any:
         return function(batch)
     if isinstance(batch, Mapping):
         mapped: Any = copy(batch)
-        mapped.update({key: map_tensors(function, value) for key, value in batch.items()})
+        for key, value in batch.items():
+            mapped[key] = map_tensors(function, value)
         return mapped
     if isinstance(batch, tuple | list):
         items = [map_tensors(function, item) for item in batch]
@@ -41,8 +44,9 @@ def tensors_in(batch: Any) -> list[Tensor]:
 
 
 def rows_in(batch: Any) -> int:
-    """Targets come last, and have the rows first even where the inputs have time first."""
-    return next((len(tensor) for tensor in reversed(tensors_in(batch)) if tensor.ndim), 1)
+    """The commonest first dimension. In a pair it is the targets', which have the rows first even in sequences."""
+    lengths = [len(tensor) for tensor in tensors_in(batch) if tensor.ndim]
+    return Counter(lengths if isinstance(batch, Mapping) else lengths[::-1]).most_common(1)[0][0] if lengths else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,19 +89,23 @@ class Batches:
         return len(self.source) if isinstance(self.source, Sized) and not streamed else sum(1 for _ in self())
 
     @property
-    def generators(self) -> list[torch.Generator]:
-        batch_sampler = getattr(self.source, "batch_sampler", None)
-        holders = (
-            self.source,
-            getattr(self.source, "sampler", None),
-            batch_sampler,
-            getattr(batch_sampler, "sampler", None),
-        )
-        return [found for holder in holders if isinstance(found := getattr(holder, "generator", None), torch.Generator)]
+    def generators(self) -> list[Any]:
+        """The random generators that the loader, its samplers and its data set hold."""
+        holders = [self.source]
+        for holder in holders:
+            holders += [
+                getattr(holder, name) for name in ("dataset", "sampler", "batch_sampler") if hasattr(holder, name)
+            ]
+        attributes = [value for holder in holders for value in getattr(holder, "__dict__", {}).values()]
+        return list({id(value): value for value in attributes if isinstance(value, GENERATORS)}.values())
 
 
 def _is_batches(source: Any) -> bool:
-    return isinstance(source, list | tuple) or not hasattr(source, "__getitem__")
+    if not isinstance(source, list | tuple):
+        return not hasattr(source, "__getitem__")
+    first = source[0]  # a pair whose target is one number is a row, not a batch
+    target = first[1] if isinstance(first, list | tuple) and len(first) == 2 else None
+    return not (isinstance(target, int | float) or getattr(target, "ndim", None) == 0)
 
 
 def make_batches(data: Any, name: str, batch_size: int, device: torch.device, dtype: torch.dtype) -> Batches:

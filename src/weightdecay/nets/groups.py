@@ -42,9 +42,11 @@ def param_groups(model: nn.Module, decay: float, *, decay_filter: DecayFilter | 
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
 
+    modules = dict(model.named_modules(remove_duplicate=False))
+
     def by_default(name: str, parameter: nn.Parameter) -> bool:
         owner, _, own_name = name.rpartition(".")
-        is_gain = isinstance(model.get_submodule(owner), nn.LayerNorm | nn.RMSNorm)  # these may have several dimensions
+        is_gain = isinstance(modules[owner], nn.LayerNorm | nn.RMSNorm)  # these may have several dimensions
         return parameter.ndim >= 2 and not is_gain and own_name not in ("bias", "bias_k", "bias_v")
 
     decays = decay_filter or by_default

@@ -2,17 +2,19 @@
 
 import warnings
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from weightdecay.core.errors import InputError
 from weightdecay.core.threads import thread_count
 from weightdecay.nets.batches import map_tensors
+from weightdecay.nets.copying import has_backward_hooks
+from weightdecay.nets.evaluation import evaluate
 from weightdecay.nets.randomness import Randomness
 from weightdecay.nets.single import Setup, Single
 from weightdecay.nets.stacked import Stacked
@@ -31,6 +33,7 @@ class Trial:
     dense_gradients: bool
     draws_in_torch: bool
     draws_in_python: bool
+    uses_hooks: bool  # on gradients
     keeps_state: bool  # outside its parameters and buffers
 
 
@@ -40,6 +43,16 @@ class Plan:
     group_size: int = 1
     threads: int = 1
     graphed: bool = False
+
+
+class _HookWatcher(TorchFunctionMode):
+    """Notices a hook that is put on an activation, which vmap would silently never call."""
+
+    seen = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen |= func is Tensor.register_hook
+        return func(*args, **kwargs or {})
 
 
 def _attributes(model: nn.Module) -> list[Any]:
@@ -60,7 +73,9 @@ def _held_outside(model: nn.Module) -> bool:
 
 def try_once(setup: Setup, originals: Iterable[Tensor], batch: Any, held_out: Any, randomness: Randomness) -> Trial:
     """One ordinary step and evaluation on a spare copy, so that mistakes show before the long work."""
-    model, saved = deepcopy(setup.template).train(), []
+    single, saved = Single(setup, 0.0), []
+    single.set_training(True)
+    model = single.model
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     before = _attributes(model), randomness.torch_state(), randomness.python_state()
     frozen = [(p, p._version) for p in model.parameters()]
@@ -69,7 +84,7 @@ def try_once(setup: Setup, originals: Iterable[Tensor], batch: Any, held_out: An
         saved.append(tensor.numel() * tensor.element_size())
         return tensor.detach()
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), _HookWatcher() as watcher:
         loss = setup.task.loss(model, map_tensors(torch.clone, batch))
     if not loss.requires_grad:
         raise InputError("The loss does not depend on any trainable parameter, so there is nothing to train.")
@@ -84,20 +99,24 @@ def try_once(setup: Setup, originals: Iterable[Tensor], batch: Any, held_out: An
             "The loss reaches the original model, not the copy that is being trained. "
             "In step, use its model argument; in the module, reach layers through self, not through a closure."
         )
-    with torch.no_grad():
-        setup.task.scores(
-            model.eval(),
-            map_tensors(torch.clone, batch if held_out is None else held_out),
-            held_out is not None,
-        )
-    after = _attributes(model.train())
+    sparse = {
+        id(p) for p, gradient in zip(trainable, gradients, strict=False) if gradient is not None and gradient.is_sparse
+    }
+    for name in (name for name, p in model.named_parameters() if id(p) in sparse and name in setup.decayed):
+        raise InputError(f"{name} has sparse gradients, which torch.optim can't decay. Leave it out with decay_filter.")
+    single.set_training(False)
+    if setup.task.weight(scored := batch if held_out is None else held_out):
+        evaluate(single, setup.task, [map_tensors(torch.clone, scored)], with_metrics=held_out is not None)
+    single.set_training(True)
+    after = _attributes(model)
     rebound = len(after) != len(before[0]) or any(a is not b for a, b in zip(after, before[0], strict=True))
     return Trial(
         loss=loss.item(),
         step_bytes=4 * sum(parameter.nbytes for parameter in trainable) + 2 * sum(saved),
-        dense_gradients=not any(gradient is not None and gradient.is_sparse for gradient in gradients),
+        dense_gradients=not sparse,
         draws_in_torch=randomness.torch_state() != before[1],
         draws_in_python=randomness.python_state() != before[2],
+        uses_hooks=watcher.seen or has_backward_hooks(model),
         keeps_state=rebound or any(parameter._version != version for parameter, version in frozen),
     )
 
@@ -106,6 +125,8 @@ def obstacle_to_stacking(setup: Setup, trial: Trial, batch: Any, randomness: Ran
     """Why stacked copies would not match separate runs. Gradients are compared away from the template's weights."""
     if _held_outside(setup.template):
         return "it also holds a parameter or buffer in a plain attribute"
+    if trial.uses_hooks:
+        return "it has hooks on its gradients"
     if trial.keeps_state:
         return "it changes its own attributes or parameters while it runs"
     single = Single(setup, 0.0)
@@ -121,7 +142,7 @@ def obstacle_to_stacking(setup: Setup, trial: Trial, batch: Any, randomness: Ran
                     copies.backward(map_tensors(torch.clone, batch))
             stacked.set_training(False)
             with torch.no_grad():
-                stacked.scores(map_tensors(torch.clone, batch), with_metrics=True)
+                stacked.evaluate(map_tensors(torch.clone, batch), with_outputs=bool(setup.task.metrics))
     except Exception as error:  # whatever the user's code raises under vmap, it ran without it
         return first_line(error)
 
@@ -152,7 +173,11 @@ def plans(
     """The preferred way to train first, then those to fall back on. The last is always one at a time."""
     on_cpu = device.type == "cpu"
     # Threads share the global generators, so only runs that draw nothing can go side by side.
-    independent = on_cpu and in_memory and not (trial.draws_in_torch or trial.draws_in_python or trial.keeps_state)
+    independent = (
+        on_cpu
+        and in_memory
+        and not (trial.draws_in_torch or trial.draws_in_python or trial.keeps_state or trial.uses_hooks)
+    )
     cores = min(thread_count(), torch.get_num_threads(), n_strengths) if independent else 1
     small = trial.step_bytes <= _STACKS_ON_CPU and not any(
         isinstance(m, _CONVOLUTIONS) for m in setup.template.modules()
@@ -170,7 +195,13 @@ def plans(
     pays = stacked.group_size > 2 and (small or not on_cpu)
     if strategy == "loop" or (strategy == "auto" and not pays):
         return [loop]
-    # A graph replays fixed work, and a rate that changes is kept in float32 on the card.
+    # A graph would freeze the CPU's random draws, and it keeps a rate that changes in float32.
     exact_rate = setup.recipe.schedule == "constant" or next(setup.template.parameters()).dtype != torch.float64
-    graphable = device.type == "cuda" and in_memory and setup.fused and exact_rate and not trial.draws_in_python
+    graphable = (
+        device.type == "cuda"
+        and in_memory
+        and setup.fused
+        and exact_rate
+        and not (trial.draws_in_python or trial.draws_in_torch)
+    )
     return [replace(stacked, graphed=True)] * graphable + [stacked, loop]

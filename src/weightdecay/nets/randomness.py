@@ -1,9 +1,10 @@
 """The global random generators, which models and loaders draw from and which belong to the caller."""
 
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,29 @@ import torch
 # ruff: noqa: NPY002  (users' data sets draw from NumPy's global generator)
 
 
+GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+
+
+def _restorer(generator: Any) -> Callable[[], object]:
+    """A call that puts a generator back in its present state."""
+    if isinstance(generator, np.random.Generator):
+        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+    if hasattr(generator, "getstate"):
+        return partial(generator.setstate, generator.getstate())
+    return partial(generator.set_state, generator.get_state())
+
+
+def _reseed(generator: Any, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        getattr(generator, "manual_seed", generator.seed)(seed % 2**32)
+
+
 @dataclass(frozen=True)
 class Randomness:
     device: torch.device
-    generators: Sequence[torch.Generator]  # those of the caller's loaders
+    generators: Sequence[Any]  # those of the caller's loaders and data sets
 
     def python_state(self) -> tuple[Any, ...]:
         numpy_state: Any = np.random.get_state()
@@ -25,26 +45,18 @@ class Randomness:
         return torch.get_rng_state().numpy().tobytes()
 
     @contextmanager
-    def borrowed(self, seed: int | None = None) -> Iterator[None]:
+    def borrowed(self, seed: int | None = None, reseed_callers: bool = False) -> Iterator[None]:
         """Whatever is drawn inside is undone on the way out."""
-        own = [generator.get_state() for generator in self.generators]
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        on_cpu = self.device.type == "cpu"
-        card = None if on_cpu else torch.get_device_module(self.device)
-        cpu_state, card_state = torch.get_rng_state(), card and card.get_rng_state(self.device)
-        try:
+        shared = [random, np.random, torch.default_generator]
+        with ExitStack() as stack:
+            for generator in (*shared, *self.generators):
+                stack.callback(_restorer(generator))
+            card = None if self.device.type == "cpu" else torch.get_device_module(self.device)
+            if card:
+                stack.callback(card.set_rng_state, card.get_rng_state(self.device), self.device)
             if seed is not None:
-                random.seed(seed)
-                np.random.seed(seed % 2**32)
-                torch.default_generator.manual_seed(seed)
+                for generator in (*shared, *(self.generators if reseed_callers else ())):
+                    _reseed(generator, seed)
                 if card:  # torch.manual_seed would also reseed every other card
                     card.set_rng_state(torch.Generator(self.device).manual_seed(seed).get_state(), self.device)
             yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-            torch.set_rng_state(cpu_state)
-            if card:
-                card.set_rng_state(card_state, self.device)
-            for generator, state in zip(self.generators, own, strict=True):
-                generator.set_state(state)

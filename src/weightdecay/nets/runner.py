@@ -26,7 +26,8 @@ class Runner:
         obstacle: str | None,
         callback: Callback | None,
     ) -> None:
-        self.plans, self.obstacle, self._course, self._callback = plans, obstacle, course, callback
+        self.plans, self._course, self._callback = plans, course, callback
+        self.reasons = {"not_stacked_because": obstacle} if obstacle else {}
         self.models: dict[int, nn.Module] = {}
         quantities = VALID_LOSS + (0 if course.valid is None else 1 + n_metrics)
         self._curves = np.full((repeats, quantities, len(course.marks), len(course.decays)), np.nan)
@@ -55,7 +56,7 @@ class Runner:
                 if in_callback or len(self.plans) == 1:
                     raise
                 self.plans = self.plans[1:]
-                self.obstacle = first_line(error) if len(self.plans) == 1 else None
+                self.reasons["not_stacked_because" if len(self.plans) == 1 else "no_graph_because"] = first_line(error)
 
     def _history(self, repeats: int, unfinished: bool = False) -> History:
         curves, marks = self._curves[:repeats], self._course.marks

@@ -1,12 +1,12 @@
 """One copy of the model at one strength, trained as anyone would."""
 
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from torch import Tensor, nn
 
+from weightdecay.nets.copying import copy_model, set_training
 from weightdecay.nets.groups import param_groups
 from weightdecay.nets.recipe import Recipe
 from weightdecay.nets.task import Task
@@ -21,6 +21,7 @@ class Setup:
     task: Task
     recipe: Recipe
     fused: bool
+    held_in_eval: list[str]
 
 
 class Copies(Protocol):
@@ -28,21 +29,21 @@ class Copies(Protocol):
 
     def set_training(self, training: bool) -> None: ...
     def step(self, batch: Any, lr: float) -> None: ...
-    def scores(self, batch: Any, with_metrics: bool) -> Tensor: ...
+    def evaluate(self, batch: Any, with_outputs: bool) -> tuple[Tensor, list[Any]]: ...
     def parameters(self) -> dict[str, Tensor]: ...
     def modules(self) -> Iterable[nn.Module]: ...
 
 
 class Single:
     def __init__(self, setup: Setup, decay: float) -> None:
-        self.model, self._task = deepcopy(setup.template), setup.task
+        self.model, self._task, self._held = copy_model(setup.template), setup.task, setup.held_in_eval
         groups = param_groups(self.model, decay, decay_filter=lambda name, _: name in setup.decayed)
         self._trainable = groups.decayed | groups.spared
         self._inputs = list(self._trainable.values())
         self._optimizer = setup.recipe.build(groups, setup.fused)
 
     def set_training(self, training: bool) -> None:
-        self.model.train(training)
+        set_training(self.model, training, self._held)
 
     def backward(self, batch: Any) -> None:
         for parameter in self._inputs:
@@ -55,8 +56,9 @@ class Single:
             group["lr"] = lr
         self._optimizer.step()
 
-    def scores(self, batch: Any, with_metrics: bool) -> Tensor:
-        return self._task.scores(self.model, batch, with_metrics)[None]
+    def evaluate(self, batch: Any, with_outputs: bool) -> tuple[Tensor, list[Any]]:
+        loss, output = self._task.forward(self.model, batch)
+        return loss[None], [output] if with_outputs else []
 
     def parameters(self) -> dict[str, Tensor]:
         return {name: parameter.detach()[None] for name, parameter in self._trainable.items()}

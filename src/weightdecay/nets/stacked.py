@@ -5,7 +5,7 @@ decay is one more step beside it: on the weights for AdamW, and on the gradient 
 """
 
 from collections.abc import Callable, Iterator
-from copy import deepcopy
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from weightdecay.nets.batches import map_tensors, tensors_in
+from weightdecay.nets.copying import copy_model, set_training
 from weightdecay.nets.single import Setup
 
 _EAGER_STEPS = 3  # before a capture, so that the optimizer's state and the libraries' workspaces exist
@@ -24,7 +25,7 @@ class CannotStackError(Exception):
 
 class Stacked:
     def __init__(self, setup: Setup, decays: np.ndarray) -> None:
-        self._setup, self._count, self._model = setup, len(decays), deepcopy(setup.template)
+        self._setup, self._count, self._model = setup, len(decays), copy_model(setup.template)
         self._trainable = [name for name, parameter in self._model.named_parameters() if parameter.requires_grad]
         own = {name: self._model.get_parameter(name) for name in self._trainable} | dict(self._model.named_buffers())
         self.state = {name: torch.stack([tensor.detach()] * len(decays)) for name, tensor in own.items()}
@@ -48,8 +49,8 @@ class Stacked:
     def _build_optimizer(self) -> torch.optim.Optimizer:
         return self._setup.recipe.build(self._inputs, self._setup.fused)
 
-    def _map(self, function: Callable[[nn.Module], Tensor]) -> Tensor:
-        def one_copy(*tensors: Tensor) -> Tensor:
+    def _map(self, function: Callable[[nn.Module], Any]) -> Any:
+        def one_copy(*tensors: Tensor) -> Any:
             for holder, key, index in self._slots:
                 holder[key] = tensors[index]
             result = function(self._model)
@@ -60,7 +61,7 @@ class Stacked:
         return torch.func.vmap(one_copy, randomness="same")(*self.state.values())
 
     def set_training(self, training: bool) -> None:
-        self._model.train(training)
+        set_training(self._model, training, self._setup.held_in_eval)
 
     def backward(self, batch: Any) -> None:
         for weights in self._inputs:
@@ -81,15 +82,18 @@ class Stacked:
         self._optimizer.param_groups[0]["lr"] = lr
         self._optimizer.step()
 
-    def scores(self, batch: Any, with_metrics: bool) -> Tensor:
-        return self._map(lambda model: self._setup.task.scores(model, batch, with_metrics))
+    def evaluate(self, batch: Any, with_outputs: bool) -> tuple[Tensor, list[Any]]:
+        if not with_outputs:
+            return self._map(lambda model: self._setup.task.loss(model, batch)), []
+        losses, outputs = self._map(lambda model: self._setup.task.forward(model, batch))
+        return losses, [map_tensors(itemgetter(index), outputs) for index in range(self._count)]
 
     def parameters(self) -> dict[str, Tensor]:
         return {name: self.state[name].detach() for name in self._trainable}
 
     def modules(self) -> Iterator[nn.Module]:
         for index in range(self._count):
-            model = deepcopy(self._setup.template)
+            model = copy_model(self._setup.template)
             for name, tensor in (*model.named_parameters(), *model.named_buffers()):
                 if name in self.state:
                     tensor.detach().copy_(self.state[name].detach()[index])
@@ -131,6 +135,8 @@ class Graphed(Stacked):
                 return
             if self._graph is None:
                 self._graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(self._graph, stream=self._stream):  # this records the step, and doesn't take it
+                # This records the step without taking it. The outer context restores the stream if the capture fails.
+                self._stream.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(self._stream), torch.cuda.graph(self._graph, stream=self._stream):
                     super().step(self._batch, self._lr)
             self._graph.replay()

@@ -18,6 +18,7 @@ from weightdecay.core.sweep import Sweep
 from weightdecay.core.text import call_text
 from weightdecay.nets import plan as planning
 from weightdecay.nets.batches import make_batches, map_tensors
+from weightdecay.nets.copying import copy_model, held_in_eval
 from weightdecay.nets.groups import DecayFilter, param_groups
 from weightdecay.nets.randomness import Randomness
 from weightdecay.nets.recipe import Recipe
@@ -80,6 +81,8 @@ def sweep_torch(
     grid, task = None if decays is None else checks.strengths(decays), Task.of(loss, step, metrics)
     if task.metrics and valid is None:
         raise InputError("metrics are measured on held-out data, so they need valid=.")
+    if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
+        raise InputError("autocast around a whole sweep would cache the first weights. Use it inside step= instead.")
     device = None if device is None else torch_device(device)
 
     with _ONE_AT_A_TIME, torch.inference_mode(False), torch.enable_grad():
@@ -102,7 +105,7 @@ def sweep_torch(
         with randomness.borrowed(seed):
             template = _private_copy(original, device, task, batch)
             decayed = _decayed_names(template, decay_filter)
-            setup = Setup(template, decayed, task, recipe, fused=False)
+            setup = Setup(template, decayed, task, recipe, fused=False, held_in_eval=held_in_eval(original))
             trial = planning.try_once(setup, original.parameters(), batch, held_out, randomness)
             fusable = all(p.dtype in (torch.float32, torch.float64) for p in template.parameters() if p.requires_grad)
             setup = replace(setup, fused=fusable and trial.dense_gradients and device.type in ("cpu", "cuda"))
@@ -126,9 +129,9 @@ def sweep_torch(
                     setup = replace(setup, template=_private_copy(_make(model, seed + repeat), device, task, batch))
             runner.run(repeat, setup, seed + repeat)
 
-    if strategy == "stacked" and runner.obstacle:
+    if strategy == "stacked" and (obstacle := runner.reasons.get("not_stacked_because")):
         warnings.warn(
-            f"The model can't be stacked, so its copies trained one at a time: {runner.obstacle}",
+            f"The model can't be stacked, so its copies trained one at a time: {obstacle}",
             stacklevel=2,
         )
     settings = {
@@ -139,7 +142,7 @@ def sweep_torch(
     }
     settings |= {"epochs": epochs, "repeats": repeats, "seed": seed, "device": str(device)}
     settings |= {"cuda_graphs": runner.plans[0].graphed} if device.type == "cuda" else {}
-    settings |= {"not_stacked_because": runner.obstacle} if runner.obstacle else {}
+    settings |= runner.reasons
     start_norm = (
         float(sum(p.detach().square().sum() for name, p in template.named_parameters() if name in decayed)) ** 0.5
     )
@@ -163,7 +166,7 @@ def _make(model: Any, seed: int) -> nn.Module:
 
 def _private_copy(original: nn.Module, device: torch.device, task: Task, batch: Any) -> nn.Module:
     try:
-        template = deepcopy(original).to(device)
+        template = copy_model(original).to(device)
     except (RuntimeError, TypeError) as error:
         raise InputError(f"Each strength trains its own copy, and copy.deepcopy(model) fails: {error}") from error
     template.zero_grad()

@@ -9,26 +9,27 @@ import torch
 from torch import Tensor, nn
 
 from weightdecay.core.errors import InputError
+from weightdecay.nets.batches import rows_in
 
 Score = Callable[[Any, Any], Any]
 Step = Callable[[nn.Module, Any], Any]
 
+_IGNORED = -100  # the label that PyTorch's and Hugging Face's losses skip
 _LOWER_IS_BETTER = re.compile(r"(?i)loss|err|mse|mae|mape|nll|entropy|perplexity|brier|distance")
 
 
 def accuracy(output: Any, truth: Any) -> Tensor:
     """Of logits: a column for each class, or a single one for two classes."""
-    logits, labels = (
-        getattr(output, "logits", output),
-        truth["labels"] if isinstance(truth, Mapping) else truth,
-    )
+    logits, labels = getattr(output, "logits", output), _labels(truth)
+    if not isinstance(labels, Tensor):
+        raise InputError('accuracy needs batches (X, y), or with the key "labels".')
     if logits.numel() == labels.numel() and logits.shape[1:] in ((), (1,)):
         hits = (logits.reshape(labels.shape) > 0) == (labels > 0.5)
     elif logits.shape[:-1] == labels.shape:
         hits = logits.argmax(-1) == labels
     else:
         raise InputError(f"accuracy can't compare outputs {tuple(logits.shape)} with labels {tuple(labels.shape)}.")
-    return hits.to(torch.promote_types(logits.dtype, torch.float32)).mean()
+    return hits[labels != _IGNORED].cpu().double().mean()
 
 
 def higher_is_better(metric_name: str) -> bool:
@@ -57,39 +58,58 @@ class Task:
         return Task(loss, step, scores)
 
     def loss(self, model: nn.Module, batch: Any) -> Tensor:
-        return self._forward(model, batch)[0]
+        return self.forward(model, batch)[0]
 
-    def scores(self, model: nn.Module, batch: Any, with_metrics: bool) -> Tensor:
-        """The loss, then the metrics."""
-        loss, output, truth = self._forward(model, batch)
-        values = [loss.to(torch.promote_types(loss.dtype, torch.float32))]
-        for name, score in self.metrics.items() if with_metrics else ():
-            if output is None:
-                raise InputError("With metrics, step must return (loss, output), or an output that has a .loss.")
-            value = torch.as_tensor(score(output, truth))
-            values.append(_one_number(value, f"Metric {name!r}").to(values[0]))
-        return torch.stack(values)
-
-    def _forward(self, model: nn.Module, batch: Any) -> tuple[Tensor, Any, Any]:
-        is_pair = isinstance(batch, tuple | list) and len(batch) == 2
-        truth = batch[1] if is_pair else batch
+    def forward(self, model: nn.Module, batch: Any) -> tuple[Tensor, Any]:
+        """The loss and the output."""
         if self.step is not None:
             result = self.step(model, batch)
             loss, output = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
             if hasattr(loss, "loss"):
                 loss, output = loss.loss, loss
-            return _one_number(loss, "step"), output, truth
-        if not is_pair or self.criterion is None:
+            return _one_number(loss, "step"), output
+        if not _is_pair(batch) or self.criterion is None:
             raise InputError("A batch is not a pair (X, y). Pass step=lambda model, batch: ... in place of loss.")
         output = model(batch[0])
-        # A column against a vector would broadcast to every pair of rows, and train on nonsense.
-        if (
-            isinstance(output, Tensor)
-            and isinstance(truth, Tensor)
-            and {output.shape[1:], truth.shape[1:]} == {(), (1,)}
-        ):
-            truth = truth.reshape(output.shape)
-        return _one_number(self.criterion(output, truth), "loss"), output, truth
+        return _one_number(self.criterion(output, _shaped_like(batch[1], output)), "loss"), output
+
+    def weight(self, batch: Any) -> float:
+        """A batch's share in the mean loss: its rows, or what PyTorch's classification losses divide by."""
+        labels, criterion = _labels(truth_of(batch)), self.criterion
+        if not isinstance(labels, Tensor) or labels.is_floating_point():
+            return rows_in(batch)
+        counted = labels[labels != getattr(criterion, "ignore_index", _IGNORED)]
+        if isinstance(criterion, nn.CrossEntropyLoss | nn.NLLLoss) and criterion.weight is not None:
+            return float(criterion.weight[counted].sum())
+        return rows_in(batch) * counted.numel() / max(labels.numel(), 1)
+
+    def measure(self, output: Any, truth: Any) -> list[float]:
+        if output is None:
+            raise InputError("With metrics, step must return (loss, output), or an output that has a .loss.")
+        values = {name: score(output, _shaped_like(truth, output)) for name, score in self.metrics.items()}
+        return [
+            _one_number(torch.as_tensor(value, dtype=torch.float64), f"Metric {name!r}").item()
+            for name, value in values.items()
+        ]
+
+
+def truth_of(batch: Any) -> Any:
+    return batch[1] if _is_pair(batch) else batch
+
+
+def _is_pair(batch: Any) -> bool:
+    return isinstance(batch, tuple | list) and len(batch) == 2
+
+
+def _labels(truth: Any) -> Any:
+    return truth.get("labels") if isinstance(truth, Mapping) else truth
+
+
+def _shaped_like(truth: Any, output: Any) -> Any:
+    """A column against a vector would broadcast to every pair of rows, and train on nonsense."""
+    if isinstance(output, Tensor) and isinstance(truth, Tensor) and {output.shape[1:], truth.shape[1:]} == {(), (1,)}:
+        return truth.reshape(output.shape)
+    return truth
 
 
 def _one_number(value: Any, what: str) -> Tensor:

@@ -3,18 +3,19 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from weightdecay.core.arrays import slices
 from weightdecay.core.errors import InputError
 from weightdecay.core.threads import in_threads
-from weightdecay.nets.batches import Batches, rows_in
+from weightdecay.nets.batches import Batches
+from weightdecay.nets.copying import copy_model
+from weightdecay.nets.evaluation import evaluate
 from weightdecay.nets.plan import Plan
 from weightdecay.nets.randomness import Randomness
 from weightdecay.nets.single import Copies, Setup, Single
@@ -43,7 +44,7 @@ class Repeat:
     setup: Setup
     seed: int
     curves: np.ndarray
-    models: dict[int, nn.Module] | None  # filled by the strength's index, if they are to be kept
+    models: dict[int, nn.Module] | None  # filled by the strength's index, in the first repeat only
     report: Callable[[int, bool], None]  # takes the epochs done over all strengths, and whether curves have grown
     _stop: threading.Event = field(default_factory=threading.Event)
 
@@ -53,7 +54,7 @@ class Repeat:
         self.curves[:] = np.nan
         with _one_thread_each() if plan.threads > 1 else nullcontext():
             for wave in (groups[part] for part in slices(len(groups), plan.threads)):
-                with course.randomness.borrowed(self.seed):
+                with course.randomness.borrowed(self.seed, reseed_callers=self.models is None):
                     runs = [self._epochs(group, plan) for group in wave]
                     for epoch in range(1, epochs + 1):
                         self._advance(runs)
@@ -112,18 +113,14 @@ class Repeat:
         if empty:
             raise InputError(f"{batches.name} gave no batches when it was read again, so it is a one-shot iterator.")
 
-    @torch.no_grad()
     def _evaluate(self, copies: Copies) -> np.ndarray:
-        def mean_scores(batches: Batches, with_metrics: bool) -> Tensor:
-            scored = [(copies.scores(batch, with_metrics), rows_in(batch)) for batch in self._each(batches)]
-            rows = torch.tensor([count for _, count in scored], dtype=torch.float64)
-            return (torch.stack([scores for scores, _ in scored], dim=2).cpu().double() @ (rows / rows.sum())).T
-
+        course, task = self.course, self.setup.task
         copies.set_training(False)
         decayed = [weights for name, weights in copies.parameters().items() if name in self.setup.decayed]
         norms = torch.stack([torch.linalg.vector_norm(w.reshape(len(w), -1), dim=1).cpu().double() for w in decayed])
-        rows = [mean_scores(self.course.train, False), norms.norm(dim=0, keepdim=True)]
-        return torch.cat(rows + ([mean_scores(self.course.valid, True)] if self.course.valid else [])).numpy()
+        with np.errstate(all="ignore"):
+            rows = [evaluate(copies, task, self._each(course.train), False), norms.norm(dim=0).numpy()]
+            return np.vstack(rows + ([evaluate(copies, task, self._each(course.valid), True)] if course.valid else []))
 
     def _shelved(self, model: nn.Module) -> nn.Module:
         """Off the card, and sharing with an earlier model the frozen weights that they have in common."""
@@ -151,4 +148,4 @@ class KeptModels:
     device: torch.device
 
     def model(self, index: np.ndarray) -> nn.Module:
-        return deepcopy(self.by_index[int(index[0])]).to(self.device)
+        return copy_model(self.by_index[int(index[0])]).to(self.device)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from weightdecay.core.arrays import slices
-from weightdecay.core.backend import is_sparse
+from weightdecay.core.backend import host, is_sparse
 from weightdecay.core.threads import single_threaded_blas
 from weightdecay.sgd.features import Features, over_parts
 
 GRID_SIZE = 32
+_USUAL_PROGRESS = 1e-5
 _WIDEST_GRAM = 512
 _CHUNK_ROWS, _CHUNK_CELLS = 512, 2**17
 
@@ -65,8 +66,20 @@ def _sparse_product(features: Features, V: Any) -> tuple[np.ndarray, float]:
     return np.vstack([factor[:, None] * (X.T @ AV) - np.outer(mean, totals), totals]), lengths.max()
 
 
-def stable_lr(curvature: float, decays: np.ndarray | None) -> float:
-    return 1 / (curvature + max(curvature, 0 if decays is None else float(decays[-1])))
+def stable_rates(curvature: float, decays: np.ndarray) -> np.ndarray:
+    """1/(2M). Only a strength above M gets less, so that it slows no other run."""
+    return 1 / (curvature + np.maximum(curvature, decays))
+
+
+def too_slow(features: Features, lr: float, n_steps: int) -> tuple[str, ...]:
+    """A note, if the largest features force a rate at which the usual ones can't be learned."""
+    variance = host(features.X[: max(_CHUNK_CELLS // features.X.shape[1], 16)]).var(axis=0, dtype=np.float64)
+    usual = lr * np.median(variance[variance > 0]) if variance.any() else 1.0  # a feature's progress per step
+    if usual * n_steps > 1 or usual > _USUAL_PROGRESS:
+        return ()
+    return (
+        "Training has not settled: large feature values keep the stable rate too small for the others. Standardize.",
+    )
 
 
 def decay_grid(curvature: float, lr: float, n_steps: int) -> np.ndarray:

@@ -54,7 +54,9 @@ class Features:
         if not is_sparse(self.X):
             return read_only(X.toarray() if is_sparse(X) else X, self.X.dtype)
         X = type(self.X)(X)
-        return (X if self.middle is None else subtract_sparse(X, self.middle)[0]).astype(self.X.dtype, copy=False)
+        if self.middle is not None:
+            X, _ = subtract_sparse(X, self.middle, np.flatnonzero((self.shift == 0) & (self.mean != 0)))
+        return X.astype(self.X.dtype, copy=False)
 
     def products(self, rows: Array, coef: np.ndarray) -> np.ndarray:
         """coef (..., p), in the input's units, times the centred `rows`: (..., m)."""

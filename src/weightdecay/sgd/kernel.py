@@ -53,15 +53,15 @@ def _visit(
     scaling: np.ndarray,
     order: np.ndarray,
     batch_size: int,
-    lr: float,
+    learn: bool,
     runs: tuple,
     scratch: tuple,
     scores: np.ndarray,
     stop: np.ndarray,
 ) -> None:
-    """One pass over the rows in `order`: learn from them, or with lr = 0 add up errors in `scores`."""
+    """One pass over the rows in `order`: learn from them, or else add up errors in `scores`."""
     (X, Y), shift, factor = data, scaling[0], scaling[1]
-    weights, bias, keep, target = runs
+    weights, bias, lr, keep, target = runs
     block, steps, frozen, bias_step, ones = scratch
     n_rows, n_features, n_runs = len(order), X.shape[1], len(weights)
     width, panel = block.shape[1], _PANEL_BYTES // X.itemsize
@@ -72,9 +72,9 @@ def _visit(
 
     for batch_start in range(0, n_rows, batch_size):
         batch_end = min(batch_start + batch_size, n_rows)
-        rate = X.dtype.type(lr / (batch_end - batch_start))
+        share = X.dtype.type(1 / (batch_end - batch_start))
         # Later blocks of a batch must be predicted from the weights as they were at its start.
-        spans_blocks = lr > 0 and batch_end - batch_start > len(block)
+        spans_blocks = learn and batch_end - batch_start > len(block)
         if spans_blocks:
             _copy(weights, frozen, width)
         before = frozen if spans_blocks else weights
@@ -111,15 +111,15 @@ def _visit(
                 else:
                     for run in range(n_runs):
                         steps[row, run] = Y[source, target[run]] - steps[row, run]
-                if lr > 0:
+                if learn:
                     for run in range(n_runs):
-                        steps[row, run] *= rate
+                        steps[row, run] *= lr[run] * share
                         bias_step[run] += steps[row, run]
                 else:
                     for run in range(n_runs):
                         scores[run] += np.float64(steps[row, run]) ** 2
 
-            if lr > 0:
+            if learn:
                 for first in range(0, width, panel):
                     for run in range(0, n_runs, TILE):
                         for row in range(0, count, TILE):
@@ -139,7 +139,7 @@ def train_epochs(
     orders: np.ndarray,
     evaluate: np.ndarray,
     batch_size: int,
-    lr: float,
+    lr: np.ndarray,
     coef: np.ndarray,
     bias: np.ndarray,
     keep: np.ndarray,
@@ -156,7 +156,7 @@ def train_epochs(
     _copy(shift_and_factor, scaling, n_features)
     _copy(coef, weights, n_features)
     # Private copies, because neighbouring threads' parts of `bias` share a cache line.
-    runs = (weights, bias.copy(), keep, target)
+    runs = (weights, bias.copy(), lr, keep, target)
     block_rows = _BLOCK_ROWS if n_features * coef.itemsize <= _PANEL_BYTES else _LONG_BLOCK_ROWS
     scratch = (
         _padded(block_rows, coef),
@@ -169,11 +169,12 @@ def train_epochs(
     in_order = np.arange(max(n_train, n_valid))
     scores = np.zeros((len(orders), 3, n_runs))
 
+    learn = len(orders) > 0  # not a constant, or Numba would compile the pass once for each value
     for epoch in range(len(orders)):
-        _visit(train, scaling, orders[epoch], batch_size, lr, runs, scratch, scores[epoch, 0], stop)
+        _visit(train, scaling, orders[epoch], batch_size, learn, runs, scratch, scores[epoch, 0], stop)
         if evaluate[epoch]:
-            _visit(train, scaling, in_order[:n_train], n_train, 0.0, runs, scratch, scores[epoch, 0], stop)
-            _visit(valid, scaling, in_order[:n_valid], n_valid + 1, 0.0, runs, scratch, scores[epoch, 1], stop)
+            _visit(train, scaling, in_order[:n_train], n_train, not learn, runs, scratch, scores[epoch, 0], stop)
+            _visit(valid, scaling, in_order[:n_valid], n_valid + 1, not learn, runs, scratch, scores[epoch, 1], stop)
             for run in range(n_runs):
                 squares = 0.0
                 for column in range(n_features):

@@ -20,7 +20,7 @@ def train_epochs(
     orders: np.ndarray,
     evaluate: np.ndarray,
     batch_size: int,
-    lr: float,
+    lr: np.ndarray,
     coef: np.ndarray,
     bias: np.ndarray,
     keep: np.ndarray,
@@ -80,7 +80,7 @@ def train_epochs(
                     size[run] = 1.0
             for slot in range(len(rows)):
                 for run in range(n_runs):
-                    step = errors[slot, run] * (lr / len(rows))
+                    step = errors[slot, run] * (lr[run] / len(rows))
                     b[run] += step
                     along[run] -= step
                     errors[slot, run] = step / size[run]

@@ -27,6 +27,7 @@ from weightdecay.sgd.features import Features
 from weightdecay.sgd.trainer import Schedule, Trainer
 
 _BLOW_UP = 100  # a training loss this many times its natural size has diverged
+_ROUNDING = 1e-10
 _START_STREAM = 2  # apart from `synthetic`'s stream, or the start would equal the first row of X
 
 
@@ -57,7 +58,7 @@ def sweep_sgd(
         y: (rows,) or (rows, targets).
         valid: A held-out pair (X, y). Without it no strength is chosen.
         decays: The strengths. By default 0 and 31 others, fitted to the data.
-        lr: By default a rate that is stable at every strength.
+        lr: By default a stable rate, found from the data.
         eval_every: Epochs between entries in `history`.
         init_std: Start from normal weights with this sd, and an intercept of 0.
         coef_init, intercept_init: Start from this model, in the input's units.
@@ -81,20 +82,21 @@ def sweep_sgd(
     checks.require_memory(8 * cells + epochs, "The weights and history of this sweep")
 
     features = Features.of(train, standardize)
+    n_steps, curvature = epochs * -(-n_rows // batch_size), 0.0
     if lr is None or grid is None:
         curvature = automatic.curvature(features, batch_size)
         if not np.isfinite(curvature):
             raise InputError("The values of X are too large to train on as they are. Use standardize=True.")
-        lr = automatic.stable_lr(curvature, grid) if lr is None else lr
-        if grid is None:
-            grid = automatic.decay_grid(curvature, lr, epochs * -(-n_rows // batch_size))
+    rate = lr or 0.5 / curvature
+    grid = automatic.decay_grid(curvature, rate, n_steps) if grid is None else grid
+    rates = automatic.stable_rates(curvature, grid) if lr is None else np.full(len(grid), lr)
 
     coef, bias = start = _start(train, features, init_std, coef_init, intercept_init, seed)
     train = Data(features.X, train.Y, train.layout)
     held_X, held_Y = (features.X[:0], train.Y[:0]) if held_out is None else (features.like(held_out.X), held_out.Y)
     scored, dtype = Data(held_X, held_Y, train.layout), features.X.dtype
     with np.errstate(over="ignore", invalid="ignore"):  # diverged runs overflow, and are marked below
-        schedule = Schedule(epochs, batch_size, eval_every, bool(shuffle), seed, lr)
+        schedule = Schedule(epochs, batch_size, eval_every, bool(shuffle), seed, rates)
         trainer = Trainer(train, scored, features, grid, start, schedule)
         history = trainer.run(callback)
         diverged = _diverged(history, train, features, coef * features.factor, bias)
@@ -118,7 +120,9 @@ def sweep_sgd(
         history=history,
         models=StoredPath(train.layout, 1 / features.factor, coefs, intercepts),
         n_targets=n_targets,
-        settings={"engine": "sgd", **settings} | ({"validation": f"{len(held_Y):,} held-out rows"} if held_out else {}),
+        data_notes=() if lr or standardize else automatic.too_slow(features, rate, n_steps),
+        settings={"engine": "sgd", **settings, "lr": rate}
+        | ({"validation": f"{len(held_Y):,} held-out rows"} if held_out else {}),
         call=call_text(
             "sweep_sgd",
             "X, y",
@@ -179,7 +183,14 @@ def _diverged(history: History, train: Data, features: Features, coef: np.ndarra
     if not (excess <= squares).all() and coef.any():
         for rows in slices(len(train.Y), _rows_per_chunk(train, 1)):
             squares += np.square(features.products(train.X[rows], coef)).sum()
-    return ~((excess <= squares) & np.isfinite(history.weight_norm[-1]))
+    lost = ~((excess <= squares) & np.isfinite(history.weight_norm[-1]))
+    # A large mean makes the start's loss large too, so a run that has already done far better is judged by that.
+    climbed = history.train_loss[-1] > _BLOW_UP * history.train_loss.min(axis=0)
+    if climbed.any() and not coef.any():
+        lost |= climbed & (
+            history.train_loss[-1] > _BLOW_UP * train.Y.var(axis=0).mean() + _ROUNDING * squares / train.Y.size
+        )
+    return lost
 
 
 def _held_out_scores(

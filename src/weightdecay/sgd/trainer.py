@@ -26,7 +26,7 @@ class Schedule:
     eval_every: int
     shuffle: bool
     seed: int
-    lr: float
+    lr: np.ndarray  # for each strength
 
 
 def order_generator(seed: int) -> np.random.Generator:
@@ -68,6 +68,7 @@ class Trainer:
         self.coef = np.empty((len(decays), *coef.shape), dtype)  # (A, T, p)
         self.bias = np.empty((len(decays), len(bias)), dtype)  # (A, T)
         self.coef[:], self.bias[:] = coef, bias
+        self._lr = schedule.lr.astype(dtype).repeat(len(bias))
         self._keep = (1 - schedule.lr * decays).astype(dtype).repeat(len(bias))
         self._target = np.arange(self.bias.size, dtype=np.uintp) % len(bias)
         self._stop = np.zeros(1, np.uint8)
@@ -107,18 +108,12 @@ class Trainer:
 
     def _round(self, orders: np.ndarray, evaluate: np.ndarray) -> np.ndarray:
         coef, bias = self.coef.reshape(self.bias.size, -1), self.bias.reshape(-1)
-        shared = (
-            self._train,
-            self._valid,
-            self._scaling,
-            orders,
-            evaluate,
-            self._schedule.batch_size,
-            self._schedule.lr,
-        )
+        shared = (self._train, self._valid, self._scaling, orders, evaluate, self._schedule.batch_size)
 
         def work(runs: slice) -> np.ndarray:
-            return self._kernel(*shared, coef[runs], bias[runs], self._keep[runs], self._target[runs], self._stop)
+            return self._kernel(
+                *shared, *(each[runs] for each in (self._lr, coef, bias, self._keep, self._target)), self._stop
+            )
 
         if len(orders) * self._epoch_work < _THREADED_WORK:
             return work(slice(None))

@@ -32,6 +32,8 @@ def plot(sweep: Sweep, ax: Any = None, *, panels: str | Sequence[str] | None = N
         panels: Any of "curves" (loss by epoch), "loss" and "norm" (by strength) and "coefficients".
             By default all that the sweep has.
     """
+    if not isinstance(sweep, Sweep):
+        raise InputError(f"plot needs a Sweep, not {type(sweep).__name__}. Use a RidgeCV's sweep_, or a fit's sweep.")
     available = available_panels(sweep)
     names = list(available) if panels is None else [panels] if isinstance(panels, str) else list(panels)
     for name in names:

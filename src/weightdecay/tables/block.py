@@ -29,11 +29,11 @@ class Text:
             codes, cells = pd.factorize(column)
         except TypeError:  # lists and the like
             codes, cells = pd.factorize(column.map(str))
-        spelt = [cell if isinstance(cell, str) else _spell(cell) for cell in cells.tolist()]
+        spelt = [cell if isinstance(cell, str) else spell(cell) for cell in cells.tolist()]
         return Text([*spelt, ""], np.where(codes < 0, len(spelt), codes))
 
 
-def _spell(value: Any) -> str:
+def spell(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else str(value)
 
 
@@ -47,6 +47,7 @@ class Block:
     date_names: frozenset[str]  # those among the numbers that count days since 1970
     decimal: str = "."
     footer_rows: int = 0  # that were skipped after these
+    blank_rows: int = 0  # that were skipped between these
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -74,6 +75,13 @@ class Block:
         return empty
 
 
+def _as_amount(column: pd.Series) -> np.ndarray:
+    """Durations as seconds, and dates as days."""
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+    return as_days(pd.to_datetime(column, utc=True))
+
+
 def to_block(
     frame: pd.DataFrame,
     names: Sequence[str],
@@ -85,12 +93,20 @@ def to_block(
     """`names` label the frame's leading columns, and any further ones are ignored."""
     kinds = [dtype.kind for dtype in frame.dtypes.tolist()]
     numeric = [index for index, name in enumerate(names) if kinds[index] in "fiu" and name not in as_text]
-    dated = [index for index, name in enumerate(names) if kinds[index] == "M" and name not in as_text]
+    dated = [index for index, name in enumerate(names) if kinds[index] in "Mm" and name not in as_text]
     numbers = frame.iloc[:, numeric].to_numpy(dtype=np.float64, na_value=np.nan)
     if dated:
-        numbers = np.column_stack([numbers, *(as_days(frame.iloc[:, index]) for index in dated)])
+        numbers = np.column_stack([numbers, *(_as_amount(frame.iloc[:, index]) for index in dated)])
     stored = {*numeric, *dated}
     texts = {name: Text.of(frame.iloc[:, index]) for index, name in enumerate(names) if index not in stored}
     number_names = tuple(names[index] for index in numeric + dated)
     rows = np.arange(first_row, first_row + len(frame))
-    return Block(source, rows, numbers, number_names, texts, frozenset(names[index] for index in dated), decimal)
+    return Block(
+        source,
+        rows,
+        numbers,
+        number_names,
+        texts,
+        frozenset(names[index] for index in dated if kinds[index] == "M"),
+        decimal,
+    )

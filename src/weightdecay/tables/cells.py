@@ -11,7 +11,7 @@ _MISSING_WORDS = "na n/a n.a. n.a nan null none nil missing unknown nd n.d. <na>
 MISSING = frozenset(["", "?", "??", "-", "--", "---", "–", "—", ".", "\\n", "#ref!", "#num!", *_MISSING_WORDS.split()])
 MISSING_SPELLINGS = sorted({form for word in MISSING for form in (word, word.upper(), word.title())} | {"NaN"})
 TRUTH = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(["false", "f", "no", "n"], 0.0)
-DATE_ORDERS = ("dmy", "mdy")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 _SIGNS = str.maketrans("０１２３４５６７８９．，－＋％", "0123456789.,-+%") | str.maketrans(
     {"−": "-", "–": "-", "’": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "}
@@ -21,6 +21,7 @@ _DRESSED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?{_CURRENCY}? ?(?P<late>[-+(])?(?P<digits>[.,]?\d[\d.,' ]*?)"
     rf"(?P<exponent>[eE][-+]?\d+)?(?P<trailing>-)? ?(?P<percent>%)? ?{_CURRENCY}?(?P<close>\))?"
 )
+_ACCOUNTING_ZERO = re.compile(rf"{_CURRENCY}\s*-|-\s*{_CURRENCY}")
 _GROUPED = {
     mark: re.compile(rf"[1-9]\d{{0,2}}(?:(?:[{other}' ]\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
@@ -31,7 +32,13 @@ CODE = re.compile(r"0\d+")
 _TIME = r"(?P<time>(?:[ T,]+\d.*)?)"
 _YEAR_FIRST = re.compile(rf"(?P<y>\d{{4}})[-/.年](?P<m>\d\d?)(?:[-/.月](?P<d>\d\d?)日?|月)?{_TIME}")
 _YEAR_LAST = re.compile(rf"(?P<a>\d\d?)(?P<mark>[-/.]) ?(?P<b>\d\d?)(?P=mark) ?(?P<y>\d{{4}}|\d\d){_TIME}")
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+_PERIOD = re.compile(  # 2010Q1, 01/2020, Jan-20
+    rf"(?P<y>\d{{4}})[- ]?Q(?P<q>[1-4])|(?P<m>0?[1-9]|1[0-2])/(?P<y2>(?:19|20)\d\d)"
+    rf"|(?P<name>{'|'.join(_MONTHS)})-(?P<y3>\d\d)",
+    re.IGNORECASE,
+)
 _NAMED_MONTH = re.compile(
     rf"(?:[a-z]+day,? |[a-z]{{3}},? )?(?:\d\d?\w?\w?\.?[- /]{_MONTH},?[- /]\d\d(?:\d\d)?"
     rf"|{_MONTH}[- ](?:\d\d?\w?\w?,?[- ])?\d{{4}}){_TIME}",
@@ -61,6 +68,8 @@ class NumberReader:
                 return float(text)
             except ValueError:
                 pass
+        if _ACCOUNTING_ZERO.fullmatch(text):
+            return 0.0
         parts = _DRESSED.fullmatch(text.translate(_SIGNS))
         if parts is None or bool(parts["close"]) != (bool(parts["open"]) or parts["late"] == "("):
             return math.nan
@@ -90,7 +99,9 @@ def bare_digits(text: str) -> str | None:
 
 
 def looks_like_date(text: str) -> bool:
-    return len(text) <= _LONGEST_VALUE and any(p.fullmatch(text) for p in (_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH))
+    return len(text) <= _LONGEST_VALUE and any(
+        p.fullmatch(text) for p in (_YEAR_FIRST, _YEAR_LAST, _PERIOD, _NAMED_MONTH)
+    )
 
 
 def read_dates(texts: list[str], order: str) -> np.ndarray:
@@ -104,8 +115,14 @@ def read_dates(texts: list[str], order: str) -> np.ndarray:
 
 
 def as_days(moments: pd.Series) -> np.ndarray:
-    naive = moments if moments.dt.tz is None else moments.dt.tz_convert(None)
-    return (naive.to_numpy().astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    return (moments.dt.tz_convert(None).to_numpy().astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(
+        1, "D"
+    )
+
+
+def _full_year(year: int) -> int:
+    """Two digits follow the POSIX rule."""
+    return year + (0 if year > 99 else 1900 if year >= 69 else 2000)
 
 
 def _year_first(text: str, order: str) -> str | None:
@@ -114,8 +131,14 @@ def _year_first(text: str, order: str) -> str | None:
     if parts := _YEAR_FIRST.fullmatch(text):
         year, month, day = int(parts["y"]), int(parts["m"]), int(parts["d"] or 1)
     elif parts := _YEAR_LAST.fullmatch(text):
-        year, month, day = map(int, parts.group("y", *("ba" if order == "dmy" else "ab")))
-        year += 0 if year > 99 else 1900 if year >= 69 else 2000  # the POSIX rule for two digits
+        if order == "ymd" and (len(parts["y"]) == 4 or len(parts["a"]) == 1):
+            return None
+        year, month, day = map(int, parts.group(*{"dmy": "yba", "mdy": "yab", "ymd": "aby"}[order]))
+        year = _full_year(year)
+    elif parts := _PERIOD.fullmatch(text):
+        month = 3 * int(parts["q"]) - 2 if parts["q"] else int(parts["m"] or _MONTHS.index(parts["name"].lower()) + 1)
+        year = _full_year(int(parts["y"] or parts["y2"] or parts["y3"]))
+        return f"{year}-{month:02}-01"
     else:
         return text if _NAMED_MONTH.fullmatch(text) else None
     return f"{year:04}-{month:02}-{day:02} {parts['time'].lstrip(' T,')}".rstrip() if 1 <= month <= 12 else None

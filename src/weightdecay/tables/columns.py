@@ -58,6 +58,7 @@ class Gaps:
 
     missing: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
+    skipped_rows: int = 0  # blank ones, and a footer
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,7 @@ class Encoder:
             elif column.name in block.date_names:
                 raise block.error(0, column.name, "holds dates, and the model was trained on numbers.")
             else:
-                values[:, index] = read_numbers(block, column.name, column.lenient)
+                values[:, index] = read_numbers(block, column.name, column.lenient, truth=column.kind == "boolean")
 
         with np.errstate(all="ignore"):
             suspect = np.flatnonzero(~np.isfinite(np.vecdot(values.T, values.T)))

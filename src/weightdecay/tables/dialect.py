@@ -4,7 +4,8 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from weightdecay.core.checks import one_of, whole_number
 from weightdecay.core.errors import InputError
@@ -28,6 +29,14 @@ class ReadOptions:
     decimal: str | None = None
     header_row: int | None = None
     date_order: str | None = None
+    training_decimal: str | None = None  # for a file that is read with a model
+
+    @staticmethod
+    def of(given: dict[str, Any]) -> "ReadOptions":
+        known = [field.name for field in fields(ReadOptions) if field.name != "training_decimal"]
+        for name in given.keys() - known:
+            raise InputError(f"There is no option {name!r}. The options for reading are {', '.join(known)}.")
+        return ReadOptions(**given)
 
     def __post_init__(self) -> None:
         if self.decimal is not None:
@@ -81,7 +90,7 @@ def sniff(lines: list[str], source: str, wanted: Sequence[str], options: ReadOpt
 
     widths = Counter(len(row) for _, row in body)
     longer = widths[len(labels) + 1] > len(body) / 2
-    if longer and labels[-1] and all(row[0] for _, row in body) and any(row[-1] for _, row in body):
+    if longer and labels[-1] and any(row[-1] for _, row in body) and _has_row_names(body, lines):
         labels = ["", *labels]  # R writes no name above its row names
     for line, row in body:
         if any(row[len(labels) :]):
@@ -95,11 +104,19 @@ def sniff(lines: list[str], source: str, wanted: Sequence[str], options: ReadOpt
 
     # Notes and a row of totals say nothing of the columns' types.
     data = [row for _, row in body if len(names) < 3 or sum(map(bool, row)) > 1]
-    data = data[:-1] if data and any(map(TOTAL.fullmatch, data[-1][:50])) else data
+    data = data[:-3] + [row for row in data[-3:] if not any(map(TOTAL.fullmatch, row[:50]))]
     columns = [{row[index] for row in data if index < len(row)} for index in range(len(names))]
-    decimal = options.decimal or _decimal_mark(columns, names, separator, source)
+    decimal = options.decimal or _decimal_mark(columns, names, separator, source, options.training_decimal)
     text_names = frozenset(name for name, seen in zip(names, columns, strict=True) if not _all_plain(seen, decimal))
     return Dialect(separator, decimal, names, text_names, header_lines)
+
+
+def _has_row_names(body: list[tuple[int, list[str]]], lines: list[str]) -> bool:
+    """Whether the first cells are different names, or numbers that are quoted or count the rows."""
+    first = [row[0] for _, row in body]
+    quoted = all(lines[line - 1].lstrip().startswith('"') for line, _ in body)
+    counting = len(first) > 2 and any(first == [str(start + row) for row in range(len(first))] for start in (0, 1))
+    return len(set(first)) == len(first) and (quoted or counting or not any(map(_PLAIN_NUMBER.fullmatch, first)))
 
 
 def _header(rows: list[tuple[int, list[str]]], keys: set[str], given: int | None, source: str) -> int:
@@ -133,22 +150,24 @@ def _all_plain(seen: set[str], decimal: str) -> bool:
     return all(match and match[1] in (None, decimal) for match in matches)
 
 
-def _decimal_mark(columns: list[set[str]], names: list[str], separator: str, source: str) -> str:
+def _decimal_mark(columns: list[set[str]], names: list[str], separator: str, source: str, trained: str | None) -> str:
     """The mark that more columns need. 1,234 alone needs neither."""
     votes, doubtful = Counter[str](), None
     for name, seen in zip(names[:200], columns, strict=False):
         digits = {cell: cells.bare_digits(cell) for cell in seen if not cells.is_missing(cell)}
         if sum(found is None for found in digits.values()) > len(digits) / 2:
             continue
-        needed, has_whole = set(), any(found and found.isdigit() for found in digits.values())
+        needed = set()
         for cell, found in sorted(digits.items()):
             point, comma = (cells.plain_digits(found or "x", mark) for mark in ".,")
             if (point is None) != (comma is None):
                 needed.add("," if point is None else ".")
-            elif point != comma and separator != "," and ("," in cell or (separator == ";" and has_whole)):
+            elif point != comma and separator != "," and ("," in cell or separator == ";" or trained == ","):
                 doubtful = name, cell
         votes.update(needed)
     if doubtful and not votes:
+        if trained == ",":
+            return trained
         raise InputError(
             f"{source}, column {doubtful[0]!r}: {doubtful[1]!r} may have a decimal mark or a thousands separator. "
             "Say which mark is the decimal one: --decimal , or --decimal ."

@@ -10,7 +10,7 @@ from weightdecay.core.errors import InputError
 from weightdecay.core.files import PathLike, require_writable
 from weightdecay.core.progress import Callback
 from weightdecay.core.selection import RULES
-from weightdecay.core.text import call_text
+from weightdecay.core.text import call_text, printable
 from weightdecay.exact.solver import Scheme, solve
 from weightdecay.exact.source import Source
 from weightdecay.exact.spectrum import Options, Path
@@ -62,7 +62,7 @@ def fit_table(
         A `TableFit` with `.sweep`, `.model` and `.save(folder)`.
     """
     call = _as_call(locals().copy())
-    options = ReadOptions(**read_options)
+    options = ReadOptions.of(read_options)
     grid = None if decays is None else checks.strengths(decays)
     checks.one_of("rule", rule, RULES)
     if time is not None and (group is not None or cv == "loo"):
@@ -93,6 +93,9 @@ def fit_table(
         sweep = solve(source, _scheme(prepared, source, cv, seed), Options(bool(standardize), True), grid).sweep
 
     assert isinstance(sweep.models, Path)
+    if roles.time or roles.group:
+        manner = f"forward in {roles.time}" if roles.time else f"grouped by {roles.group}"
+        sweep.settings["validation"] += f", {printable(manner)}"
     chosen = sweep.select(rule, per_target=per_target)
     result = conclude(prepared, chosen, source.n_rows, sweep.models.frame.y.mean, test_rows, call)
     if out is not None:

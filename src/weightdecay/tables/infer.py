@@ -18,10 +18,11 @@ MAX_LEVELS = 5_000
 _FEW_VALUES = 10
 _SHORTEST_COUNTER = 20  # rows; fewer could well be a measured 1, 2, 3
 _IDENTIFIER = re.compile(
-    r"(?i:(?:.*[\W_])?(?:id|uid|uuid|pid)|.*(?:编号|序号)|id[\W_].*"
-    r"|index|idx|row|row[ _]?(?:no|num|number)|no\.?|#)|.*[a-z]I[dD]"
+    r"(?i:(?:.*[\W_])?(?:id|uid|uuid|pid)|.*(?:编号|序号)|id_.*"
+    r"|index|idx|row|row[ _]?(?:no|num|number)|no\.|#)|No|.*[a-z]I[dD]"
 )
 
+UNREADABLE = "codes, or numbers mixed with text"
 IDENTIFIER, ROW_NUMBER, CONSTANT, EMPTY = "identifier", "row number or name", "constant", "empty"
 
 
@@ -34,6 +35,7 @@ class Schema:
     columns: list[Column] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # name → reason
     filled: dict[str, int] = field(default_factory=dict)  # name → empty cells
+    date_spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # the first and last day
     respelt: list[str] = field(default_factory=list)  # categories in which spellings were merged
     reread: set[str] = field(default_factory=set)  # categories of which some rows were parsed as numbers
     time_order: Column | None = None
@@ -65,7 +67,9 @@ def infer(survey: Survey, names: list[str], roles: Roles, source: str, date_orde
             kind, order, reading = _text_kind(name, facts, as_stored, survey.n_rows, roles, source, date_order)
         if name == roles.time:
             if kind not in ("number", "date"):
-                where = reading.stray.where if reading.stray else f"{source}, column {name!r}"
+                where = (
+                    f"{reading.stray.where} ({reading.stray.text!r})" if reading.stray else f"{source}, column {name!r}"
+                )
                 raise InputError(f"{where}: --time needs dates or numbers, and this is other text.")
             schema.time_order = Column(name, kind, date_order=order)
         elif kind == "category":
@@ -73,11 +77,19 @@ def infer(survey: Survey, names: list[str], roles: Roles, source: str, date_orde
             _add_category(schema, name, facts, survey.n_rows, forced, source)
         elif reading.low >= reading.high:
             schema.left_out[name] = CONSTANT if reading.count else EMPTY
-        elif kind == "number" and not forced and numbers.whole[index] and is_id_name(name):
+        elif (
+            kind == "number"
+            and not forced
+            and numbers.whole[index]
+            and reading.high - reading.low > 1
+            and is_id_name(name)
+        ):
             schema.left_out[name] = IDENTIFIER
         else:
             column = Column(name, kind, reading.total / reading.count, date_order=order, lenient=name in roles.numeric)
             schema.columns.append(column)
+            if kind == "date":
+                schema.date_spans[name] = reading.low, reading.high
             if reading.count < survey.n_rows:
                 schema.filled[name] = survey.n_rows - reading.count
             if numbers.counts_up[index] and numbers.first[index] in (0, 1) and may_count and not forced:
@@ -113,16 +125,16 @@ def _text_kind(
         require_one_decimal_mark(source, name, facts.marks)
         is_code = name not in roles.numeric and name != roles.time and _holds_codes(facts)
         return "category" if is_code else "number", None, number
-    if facts.readings["truth"].count == filled:
+    if facts.readings["truth"].count == filled and _is_one_pair(facts):
         return "boolean", None, facts.readings["truth"]
 
     order = max([date_order] if date_order else cells.DATE_ORDERS, key=lambda order: facts.readings[order].count)
     dates = facts.readings[order]
     if dates.count == filled:
-        tied = facts.readings["dmy"].count == facts.readings["mdy"].count
-        if tied and facts.two_dates and not date_order:
+        if facts.two_dates and not date_order and _has_rival(order, facts):
             raise ambiguous_date(source, name, facts.two_dates)
-        return "date", None if tied and not facts.two_dates else order, dates
+        all_agree = not facts.two_dates and all(facts.readings[each].count == filled for each in ("dmy", "mdy"))
+        return "date", None if all_agree else order, dates
     if dates.stray and max(facts.readings[each].count for each in cells.DATE_ORDERS) > filled / 2:
         raise InputError(
             f"{dates.stray.where}: {dates.stray.text!r} is not a date like the column's other cells. "
@@ -134,6 +146,24 @@ def _text_kind(
             "cell, or give the column to --numeric (such cells count as empty), --categorical or --drop."
         )
     return "category", None, number
+
+
+def _is_one_pair(facts: TextFacts) -> bool:
+    """True and false, or yes and no. F and N together are levels."""
+    initials = {word[0].lower() for word in facts.levels or () if not cells.is_missing(word)}
+    return initials <= set("tf") or initials <= set("yn")
+
+
+def _has_rival(order: str, facts: TextFacts) -> bool:
+    """Whether another order reads every cell too. Nearly any 13/02/20 could start with its year, so that counts
+    only if it brings the dates closer together."""
+    chosen = facts.readings[order]
+    rivals = {
+        each: found
+        for each in cells.DATE_ORDERS
+        if each != order and (found := facts.readings[each]).count == chosen.count
+    }
+    return any(each != "ymd" or found.high - found.low <= chosen.high - chosen.low for each, found in rivals.items())
 
 
 def _holds_codes(facts: TextFacts) -> bool:
@@ -170,7 +200,8 @@ def _add_category(schema: Schema, name: str, facts: TextFacts, n_rows: int, forc
     one_per_row = distinct == n_rows > 2 or (distinct > 2 * _FEW_VALUES and distinct > facts.filled / 2)
     named = distinct > 2 * _FEW_VALUES and is_id_name(name)
     if not forced and (facts.levels is None or one_per_row or named):
-        schema.left_out[name] = IDENTIFIER
+        amounts = not is_id_name(name) and all(word[:1].isdigit() or not word for word in list(levels)[:50] or "x")
+        schema.left_out[name] = UNREADABLE if amounts else IDENTIFIER
     elif facts.levels is None or distinct > MAX_LEVELS:
         amount = f"{distinct:,}" if facts.levels else f"over {MAX_DISTINCT:,}"
         raise InputError(

@@ -33,6 +33,7 @@ class TableModel:
     coef: np.ndarray  # (targets, features), in the table's units
     intercept: np.ndarray  # (targets,)
     decay: np.ndarray  # (targets,)
+    decimal: str = "."  # the training file's mark
 
     @property
     def features(self) -> list[str]:
@@ -45,7 +46,7 @@ class TableModel:
         `read_options` are those of `fit_table`.
         """
         gaps = Gaps()
-        _, blocks = self.predict_blocks(data, ReadOptions(**read_options), gaps)
+        _, blocks = self.predict_blocks(data, ReadOptions.of(read_options), gaps)
         values = np.concatenate([np.empty((0, len(self.targets))), *(predictions for _, predictions in blocks)])
         for notice in describe_gaps(gaps):
             warnings.warn(notice, stacklevel=2)
@@ -55,12 +56,15 @@ class TableModel:
         self, data: Any, options: ReadOptions, gaps: Gaps, keep: Sequence[str] = ()
     ) -> tuple[list[str], Iterator[tuple[Block, np.ndarray]]]:
         """The table's names for `keep`, and its blocks with their predictions."""
-        table = Table(data, [column.name for column in self.encoder.columns], options)
+        table = Table(
+            data, [column.name for column in self.encoder.columns], replace(options, training_decimal=self.decimal)
+        )
         encoder, kept = matched(self.encoder, table, options), find_columns(keep, table.names, table.source)
 
         def blocks() -> Iterator[tuple[Block, np.ndarray]]:
             for block in table.blocks(encoder.text_names | set(kept), keep=False):
                 values = encoder.parse(block, gaps)
+                gaps.skipped_rows += block.blank_rows + block.footer_rows
                 predictions = np.empty((len(block), len(self.targets)))
                 for rows in slices(len(block), _CHUNK_CELLS // self.coef.shape[1]):
                     predictions[rows] = encoder.expand(values[rows]) @ self.coef.T + self.intercept
@@ -82,7 +86,7 @@ class TableModel:
             entry |= {"lenient": True} if column.lenient else {}
             columns.append(entry | {"coef": self.coef[:, start:stop].tolist()})
         head = {"format": FORMAT, "version": VERSION, "targets": self.targets}
-        head |= {"decay": self.decay.tolist(), "intercept": self.intercept.tolist()}
+        head |= {"decay": self.decay.tolist(), "intercept": self.intercept.tolist(), "decimal": self.decimal}
         spell = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
         lines = ",\n".join(f"  {spell(entry)}" for entry in columns)  # a column to a line, for people and for diff
         return f'{spell(head)[:-1]},\n "columns": [\n{lines}\n]}}\n'.encode(errors="backslashreplace")
@@ -112,6 +116,8 @@ def describe_gaps(gaps: Gaps) -> list[str]:
         if counts:
             where = listing([f"{name} ({count:,})" for name, count in counts.most_common()])
             notices.append(f"{counted(counts.total(), noun)} {remedy}: {where}.")
+    if gaps.skipped_rows:
+        notices.append(f"Skipped {counted(gaps.skipped_rows, 'row')} that held only blanks, totals or notes.")
     return notices
 
 
@@ -170,7 +176,8 @@ def _from_content(content: dict[str, Any]) -> TableModel:
         for row, values in zip(coef, entry["coef"], strict=True):
             row += _numbers(values, len(column.features), field)
     intercept, decay = (np.array(_numbers(content[key], len(targets), key)) for key in ("intercept", "decay"))
-    return TableModel(Encoder(columns), targets, np.array(coef), intercept, decay)
+    _require(content["decimal"] in (".", ","), "decimal")
+    return TableModel(Encoder(columns), targets, np.array(coef), intercept, decay, content["decimal"])
 
 
 def _column(entry: dict[str, Any]) -> Column:

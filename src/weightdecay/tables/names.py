@@ -55,7 +55,11 @@ def find_columns(wanted: Sequence[Any], names: Sequence[str], source: str) -> li
         if len(matches) != 1:
             nearest = matches or difflib.get_close_matches(name, [n for n in names[:20_000] if n not in asked], n=1)
             hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Its columns are {listing(list(names), 12)}."
-            raise InputError(f"{source} has no column {name!r}. {hint}")
+            if "," in name and all(part.strip() in present for part in name.split(",")):
+                hint = "Repeat the option for each column."
+            absent = [other for other in map(str, wanted) if other not in present and name_key(other) not in loose]
+            also = f" It also lacks {listing(absent[1:])}." if absent[1:] else ""
+            raise InputError(f"{source} has no column {name!r}. {hint}{also}")
         if (twin := f"{matches[0]} (repeat 2)") in present and twin not in asked:
             raise InputError(f"{source} has more than one column {name!r}; give each its own name.")
         found.append(matches[0])

@@ -23,10 +23,13 @@ from weightdecay.tables.table import Piece, Table
 from weightdecay.tables.values import read_days, read_numbers
 
 _CHUNK_CELLS = 2**22
+_PIECES_PER_TASK = 64
 
 
 def as_list(names: Any) -> list[Any]:
-    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
+    if hasattr(names, "iloc"):
+        raise InputError('Name columns of the table, such as target="price"; don\'t pass their values.')
+    return [] if names is None else list(names) if np.iterable(names) and not isinstance(names, str) else [names]
 
 
 def assign_roles(table: Table, **given: Any) -> Roles:
@@ -84,12 +87,20 @@ def _fold_labels(roles: Roles, time: Column | None, block: Block) -> list[np.nda
     return [keys]
 
 
-def _encode_piece(piece: Piece, as_text: frozenset[str], encoder: Encoder, roles: Roles, start: int) -> Iterator[Chunk]:
-    return encode(piece.read(as_text), encoder, roles, start)
+def _encode_pieces(
+    pieces: Sequence[tuple[Piece, int]], as_text: frozenset[str], encoder: Encoder, roles: Roles
+) -> Iterator[Chunk]:
+    for piece, start in pieces:
+        yield from encode(piece.read(as_text), encoder, roles, start)
 
 
-def _on_piece(work: Callable[[Block], Any], as_text: frozenset[str], piece: Piece) -> Any:
-    return work(piece.read(as_text))
+def _on_pieces(work: Callable[[Block], Any], as_text: frozenset[str], pieces: Sequence[Piece]) -> Any:
+    return _total(work(piece.read(as_text)) for piece in pieces)
+
+
+def _tasks(pieces: list[Any]) -> list[dict[str, Any]]:
+    """Enough tasks to keep workers busy, and no more: each sends back a summary."""
+    return [{"pieces": pieces[run]} for run in slices(len(pieces), min(len(pieces) // 16, _PIECES_PER_TASK))]
 
 
 @dataclass(eq=False)
@@ -131,11 +142,9 @@ class Prepared:
         if self.on_cluster:
             from weightdecay.exact.cluster import ClusterSource
 
-            pieces = zip(self.table.pieces(for_workers=True), starts, strict=False)
-            read = partial(_encode_piece, as_text=self.as_text, encoder=self.encoder, roles=self.roles)
-            return ClusterSource(
-                read=read, parts=[{"piece": piece, "start": start} for piece, start in pieces], **common
-            )
+            pieces = list(zip(self.table.pieces(for_workers=True), starts, strict=False))
+            read = partial(_encode_pieces, as_text=self.as_text, encoder=self.encoder, roles=self.roles)
+            return ClusterSource(read=read, parts=_tasks(pieces), **common)
 
         def parts() -> Iterator[Chunk]:
             for block, start in zip(self.blocks(), starts, strict=False):
@@ -160,8 +169,8 @@ class Prepared:
         if self.on_cluster:
             from weightdecay.exact.cluster import add_up_on_workers
 
-            pieces = self.table.pieces(for_workers=True)
-            return add_up_on_workers(partial(_on_piece, work, self.as_text), [{"piece": piece} for piece in pieces])
+            tasks = _tasks(list(self.table.pieces(for_workers=True)))
+            return add_up_on_workers(partial(_on_pieces, work, self.as_text), tasks)
         total, rows = None, 0
         for block in self.blocks():
             total, rows = combine(total, work(block)), rows + len(block)

@@ -66,7 +66,7 @@ class TestRows:
 
     def __init__(self, data: Any, prepared: Prepared, options: ReadOptions) -> None:
         roles = prepared.roles
-        self._table = Table(data, roles.targets, options)
+        self._table = Table(data, roles.targets, replace(options, training_decimal=prepared.table.decimal))
         self._encoder = matched(prepared.encoder, self._table, options)
         targets = find_columns(roles.targets, self._table.names, self._table.source)
         weight = roles.weight if roles.weight in self._table.names else None
@@ -92,7 +92,14 @@ def conclude(
     """`n_rows` counts the rows with a target, and `mean` is the training targets'."""
     chosen, encoder = sweep.model(), prepared.encoder
     assert isinstance(sweep.models, LinearPath) and sweep.best_index is not None
-    model = TableModel(encoder, prepared.roles.targets, chosen.coef, chosen.intercept, sweep.decays[sweep.best_index])
+    model = TableModel(
+        encoder,
+        prepared.roles.targets,
+        chosen.coef,
+        chosen.intercept,
+        sweep.decays[sweep.best_index],
+        prepared.table.decimal,
+    )
     level_rows = {
         feature: count
         for column in encoder.columns
@@ -129,14 +136,23 @@ def _summary(prepared: Prepared, n_rows: int) -> list[str]:
     blank = {name for name, reason in schema.left_out.items() if reason == EMPTY and name.startswith("(column ")}
     if left_out := [f"{name} ({reason})" for name, reason in schema.left_out.items() if name not in blank]:
         lines.append(f"Left out: {listing(left_out, 12)}.")
-    if codes := [column.name for column in schema.columns if column.levels and all(map(str.isdigit, column.levels))]:
+    if codes := [column.name for column in schema.columns if column.levels and _mostly_digits(column.levels)]:
         lines.append(f"Read as categories, not amounts: {listing(codes)}.")
+    if schema.date_spans:
+        spans = {name: np.array(span, np.int64).astype("datetime64[D]") for name, span in schema.date_spans.items()}
+        lines.append(
+            f"Read as dates: {listing([f'{name} ({first} to {last})' for name, (first, last) in spans.items()], 3)}."
+        )
     if schema.filled:
         cells = counted(sum(schema.filled.values()), "missing number")
         lines.append(f"Filled {cells} with the column's mean, in {listing(list(schema.filled), 3)}.")
     if schema.respelt:
         lines.append(f"Merged levels that differ only in spelling or case, in {listing(schema.respelt, 3)}.")
     return lines
+
+
+def _mostly_digits(levels: tuple[str, ...]) -> bool:
+    return sum(level.lstrip("<>")[:1].isdigit() for level in levels) > 0.9 * len(levels)
 
 
 def _treatments(prepared: Prepared) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ import numpy as np
 from weightdecay.core.arrays import LARGEST_VALUE
 from weightdecay.tables import cells
 from weightdecay.tables.block import Block, Text
+from weightdecay.tables.footer import require_no_totals
 from weightdecay.tables.values import read_numbers, require_finite_cells
 
 MAX_DISTINCT = 50_000  # values that are remembered for a column
@@ -40,7 +41,7 @@ class Roles:
 
 
 def read_targets(block: Block, roles: Roles) -> np.ndarray:
-    return np.column_stack([read_numbers(block, name, name in roles.numeric) for name in roles.targets])
+    return np.column_stack([read_numbers(block, name, name in roles.numeric, truth=True) for name in roles.targets])
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,9 @@ def survey(block: Block, names: list[str], roles: Roles, allowed: np.ndarray | N
     """Of the rows that have every target, and that `allowed` marks."""
     if len(block) == 0:
         return Survey(0, [0], None, {}, frozenset())
-    usable = ~np.isnan(read_targets(block, roles)).any(axis=1)
+    Y = read_targets(block, roles)
+    require_no_totals(block, Y[:, 0])
+    usable = ~np.isnan(Y).any(axis=1)
     training = block.take(usable if allowed is None else usable & allowed)
     unread = roles.dropped | {roles.group}
     texts = {name: _text_facts(training, name, text) for name, text in training.texts.items() if name not in unread}
@@ -220,7 +223,9 @@ def _text_facts(block: Block, name: str, text: Text) -> TextFacts:
         extremes = values.min(initial=np.inf), values.max(initial=-np.inf)
         return Reading(int(weights[read].sum()), float(weights[read] @ values), *extremes, stray)
 
-    two_dates = next((filled[index] for index in np.flatnonzero(np.abs(found["dmy"] - found["mdy"]) > 0)), None)
+    dates = [found[order] for order in cells.DATE_ORDERS]
+    differing = np.fmax.reduce(dates) > np.fmin.reduce(dates)
+    two_dates = next((filled[index] for index in np.flatnonzero(differing)), None)
     readings = {way: reading(values) for way, values in found.items()}
     kept = levels if len(levels) <= MAX_DISTINCT else None
     return TextFacts(len(block) * text.verbatim, int(weights.sum()), kept, readings, marks, two_dates)

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,7 +11,7 @@ import pandas as pd
 
 from weightdecay.core.checks import free_memory
 from weightdecay.core.errors import InputError
-from weightdecay.core.threads import in_threads, thread_count
+from weightdecay.core.threads import ahead_in_threads, thread_count
 from weightdecay.tables.block import Block
 from weightdecay.tables.delimited import DelimitedFile
 from weightdecay.tables.dialect import ReadOptions
@@ -55,7 +54,7 @@ class Table:
         self._kept: tuple[frozenset[str], list[Block]] | None = None
         self.size = 0  # bytes on disk
         if isinstance(data, pd.DataFrame):
-            self._files, self.source, self.name = [Frame(data)], "The DataFrame", "a DataFrame"
+            self._files, self.source, self.name = [Frame(data, options)], "The DataFrame", "a DataFrame"
         elif isinstance(data, str | os.PathLike):
             paths = _paths(Path(data))
             self._files = [_open(path, wanted, options) for path in paths]
@@ -64,6 +63,7 @@ class Table:
         else:
             raise InputError(f"data must be a DataFrame or a path, not {type(data).__name__}.")
         self.names: list[str] = self._files[0].names
+        self.decimal = self._files[0].dialect.decimal if isinstance(self._files[0], DelimitedFile) else "."
         for file in self._files[1:]:
             find_columns(self.names, file.names, file.source)
             find_columns(file.names, self.names, self._files[0].source)
@@ -90,12 +90,14 @@ class Table:
         self._kept = None
         room = min(KEPT_BYTES, free_memory() / 8) if keep else 0
         kept: list[Block] | None = [] if self.size < 3 * room else None
-        pieces = self.pieces()
-        while wave := list(islice(pieces, min(thread_count(), _MOST_READERS))):
-            for block in in_threads(lambda piece: piece.read(as_text), wave):
-                room -= block.nbytes
-                kept = [*kept, block] if kept is not None and room >= 0 else None
-                yield block
+        for block in ahead_in_threads(
+            lambda piece: piece.read(as_text), self.pieces(), min(thread_count(), _MOST_READERS)
+        ):
+            room -= block.nbytes
+            kept = kept if room >= 0 else None
+            if kept is not None:
+                kept.append(block)
+            yield block
         self._kept = None if kept is None else (as_text, kept)
 
 
@@ -119,4 +121,6 @@ def _paths(path: Path) -> list[Path]:
 def _open(path: Path, wanted: Sequence[str], options: ReadOptions) -> DelimitedFile | ParquetFile:
     if path.suffix.lower() in _WORKBOOKS:
         return open_workbook(path, wanted, options)
-    return ParquetFile(path) if path.suffix.lower() in _PARQUET else DelimitedFile(path, wanted, options)
+    if path.suffix.lower() in (".zip", ".bz2", ".xz", ".7z", ".zst"):
+        raise InputError(f"{path} is an archive. Unpack it first; of compressed files, only .gz is read.")
+    return ParquetFile(path, options) if path.suffix.lower() in _PARQUET else DelimitedFile(path, wanted, options)

@@ -25,15 +25,17 @@ def _checked(block: Block, name: str, text: Text, values: np.ndarray, complaint:
     return column
 
 
-def read_numbers(block: Block, name: str, lenient: bool = False) -> np.ndarray:
-    """NaN where empty, and with `lenient` where unreadable. True and false count as 1 and 0."""
+def read_numbers(block: Block, name: str, lenient: bool = False, truth: bool = False) -> np.ndarray:
+    """NaN where empty, and with `lenient` where unreadable. With `truth`, true and false may stand for 1 and 0."""
     if name not in block.texts:
         column = block.numbers[:, block.number_names.index(name)]
     else:
         text, read = block.texts[name], cells.NumberReader(block.decimal)
-        values = np.array(
-            [cells.TRUTH[word.lower()] if word.lower() in cells.TRUTH else read(word) for word in text.values]
-        )
+        values = np.array([read(word) for word in text.values])
+        if truth and np.isin(values[~np.isnan(values)], (0, 1)).all():
+            values = np.array(
+                [cells.TRUTH.get(word.lower(), value) for word, value in zip(text.values, values, strict=True)]
+            )
         require_one_decimal_mark(block.source, name, read)
         column = values[text.codes] if lenient else _checked(block, name, text, values, "is not a number.")
     require_finite_cells(block, column[:, None], [name])
@@ -57,11 +59,10 @@ def read_days(block: Block, name: str, order: str | None) -> np.ndarray:
             raise block.error(position, name, f"{column[position]:g} is not a date.")
         return column
     text = block.texts[name]
-    days, *other = (cells.read_dates(text.values, each) for each in ([order] if order else cells.DATE_ORDERS))
-    if other and np.isnan(other[0]).sum() < np.isnan(days).sum():
-        days = other[0]
-    elif other and np.isnan(other[0]).sum() == np.isnan(days).sum():
-        for code in np.flatnonzero(np.abs(days - other[0]) > 0)[:1]:
+    readings = [cells.read_dates(text.values, each) for each in ([order] if order else cells.DATE_ORDERS)]
+    days = min(readings, key=lambda each: np.isnan(each).sum())
+    for other in (each for each in readings if np.isnan(each).sum() == np.isnan(days).sum()):
+        for code in np.flatnonzero(np.abs(days - other) > 0)[:1]:
             raise ambiguous_date(block.source, name, text.values[code])
     return _checked(
         block,
@@ -74,6 +75,6 @@ def read_days(block: Block, name: str, order: str | None) -> np.ndarray:
 
 def ambiguous_date(source: str, name: str, example: str) -> InputError:
     return InputError(
-        f"{source}, column {name!r}: {example!r} may have the day or the month first. "
-        "Say which with --date-order dmy or --date-order mdy."
+        f"{source}, column {name!r}: {example!r} may have the day, the month or the year first. "
+        "Say which with --date-order dmy, mdy or ymd."
     )
