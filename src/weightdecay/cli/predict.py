@@ -30,7 +30,7 @@ def predict(
     from weightdecay.tables.columns import Gaps
     from weightdecay.tables.dialect import ReadOptions
     from weightdecay.tables.model import describe_gaps, load_model
-    from weightdecay.tables.result import csv_text, inert
+    from weightdecay.tables.writing import csv_column, csv_text, inert
 
     if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
         raise InputError(f"predict writes CSV, so --out can't be a {out.suffix} file.")
@@ -51,12 +51,10 @@ def predict(
         ProgressBar() as show,
     ):
         for block, predictions in blocks:
-            copied = []
-            for name in kept:
-                cells = [inert(cell) for cell in block.texts[name].cells]
-                copied.append([cells[code] for code in block.texts[name].codes.tolist()])
-            rows = zip(*copied, *predictions.T.tolist(), strict=True)
-            stream.write((pending + csv_text(rows)).encode(errors="backslashreplace"))
+            columns = [csv_column(block.texts[name]) for name in kept]
+            rows = zip(*columns, *(map(repr, values) for values in predictions.T.tolist()), strict=True)
+            lines = "\n".join([*map(",".join, rows), ""])  # a third of the csv module's time
+            stream.write((pending + lines).encode(errors="backslashreplace"))
             pending, done = "", done + len(block)
             if out is not None or not sys.stdout.isatty():
                 show(Progress(done, 0, stage="Predicting"))

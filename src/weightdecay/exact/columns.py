@@ -13,7 +13,7 @@ from weightdecay.core.threads import thread_count
 from weightdecay.exact.source import Chunk, add_up
 from weightdecay.exact.spectrum import Frame, Options, is_near_zero
 
-_BLOCK_CELLS = 2**21
+_BLOCK_CELLS = 2**17
 _THREADED_WORK = 10**8
 _TALLEST_THREADED = 2500  # rows; past this each thread's own n × n sum costs more than BLAS's threads
 
@@ -57,7 +57,7 @@ def _over_blocks(work: Any, X: Array, device: Any) -> Any:
     threaded = device is None and n_rows <= _TALLEST_THREADED and (n_rows + 200) * n_rows * width > _THREADED_WORK
     if is_sparse(X) and device is None:
         return work(slice(0, width))
-    step = max(_BLOCK_CELLS // 16 // n_rows, 4 * n_rows, 4096 * (n_rows > 256))
+    step = max(_BLOCK_CELLS // n_rows, 4 * n_rows, 4096 * (n_rows > 256))
     n_blocks = -(-width // step)
     threaded &= n_blocks > 1
     n_blocks += -n_blocks % thread_count() if threaded else 0

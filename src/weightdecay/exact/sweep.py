@@ -17,6 +17,8 @@ from weightdecay.exact.source import ArraySource, Chunk, Source
 from weightdecay.exact.spectrum import Options
 from weightdecay.exact.splits import make_folds
 
+_OPTIMUM_SIDE = 5000  # rows and features
+
 
 def sweep_exact(
     X: Any,
@@ -75,6 +77,13 @@ def sweep_exact(
         seed=seed,
     )
     return replace(solve(source, scheme, options, grid).sweep, call=call)
+
+
+def optimum_for(trained: Sweep, X: Any, y: Any, valid: Any) -> Sweep | None:
+    """What an SGD sweep is heading for, unless that would cost more than the training did."""
+    if min(X.shape) > _OPTIMUM_SIDE:
+        return None
+    return sweep_exact(X, y, valid=valid, decays=trained.decays, standardize=trained.settings["standardize"])
 
 
 def make_source(X: Any, y: Any, sample_weight: Any, device: Any) -> Source:

@@ -14,12 +14,11 @@ from weightdecay.core.arrays import slices
 from weightdecay.core.progress import Callback
 from weightdecay.core.sweep import Sweep
 from weightdecay.core.synthetic import Pair
-from weightdecay.exact.sweep import sweep_exact
+from weightdecay.exact.sweep import optimum_for
 from weightdecay.sgd.sweep import sweep_sgd
 from weightdecay.sgd.trainer import order_generator
 
 _REPLAYED_STEPS = 2000
-_EXACT_SIDE = 5000  # rows and features, past which the exact optimum is left out
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,7 @@ def experiment(data: tuple[Pair, Pair], decays: Any, settings: Settings, callbac
 
     def run(ours: np.ndarray, loss_factor: float, **changes: Any) -> Sweep:
         sweep = sweep_sgd(X, y, decays=ours, callback=callback, **options | changes)
-        if min(X.shape) <= _EXACT_SIDE:
-            optimum = sweep_exact(X, y, decays=ours, valid=valid, standardize=False)
+        if optimum := optimum_for(sweep, X, y, valid):
             sweep = replace(sweep, optimum=_relabelled(optimum, grid, loss_factor))
         return _relabelled(sweep, grid, loss_factor)
 

@@ -26,7 +26,7 @@ def curvature(features: Features, batch_size: int) -> float:
     with single_threaded_blas():
         start = np.eye(width) if width <= 8 else np.random.default_rng(0).standard_normal((width, 1))
         whole = width <= (8 if is_sparse(features.X) else _WIDEST_GRAM)
-        first, longest = product(features, None if whole and not is_sparse(features.X) else start)
+        first, longest = product(features, None if whole and not is_sparse(features.X) else start, True)
         if not np.isfinite(first).all():
             return np.inf
         if whole:
@@ -34,13 +34,15 @@ def curvature(features: Features, batch_size: int) -> float:
         else:
             from scipy.sparse.linalg import LinearOperator, eigsh
 
-            gram = LinearOperator((width, width), lambda v: product(features, v.reshape(-1, 1))[0], dtype=np.float64)
+            gram = LinearOperator(
+                (width, width), lambda v: product(features, v.reshape(-1, 1), False)[0], dtype=np.float64
+            )
             top = eigsh(gram, k=1, v0=first[:, 0], ncv=8, tol=0.05, return_eigenvectors=False)[0]
     return float(top / n_rows + longest / batch_size)
 
 
-def _dense_product(features: Features, V: np.ndarray | None) -> tuple[np.ndarray, float]:
-    """AᵀA·V, or AᵀA itself, and the longest row's squared norm."""
+def _dense_product(features: Features, V: np.ndarray | None, measure: bool) -> tuple[np.ndarray, float]:
+    """AᵀA·V, or AᵀA itself, and with `measure` the longest row's squared norm."""
     width = features.X.shape[1] + 1
 
     def of_part(part: np.ndarray) -> tuple[np.ndarray, float]:
@@ -50,20 +52,20 @@ def _dense_product(features: Features, V: np.ndarray | None) -> tuple[np.ndarray
             np.multiply(part[rows] - features.shift, features.factor, out=A[:, :-1])
             with np.errstate(over="ignore", invalid="ignore"):
                 total += A.T @ (A if V is None else A @ V.astype(A.dtype))
-                longest = max(longest, float(np.vecdot(A, A).max()))
+                longest = max(longest, float(np.vecdot(A, A).max())) if measure else 0.0
         return total, longest
 
     totals, lengths = zip(*over_parts(of_part, features.X), strict=True)
     return np.sum(totals, axis=0), max(lengths)
 
 
-def _sparse_product(features: Features, V: Any) -> tuple[np.ndarray, float]:
+def _sparse_product(features: Features, V: Any, measure: bool) -> tuple[np.ndarray, float]:
     X, factor = features.X, features.factor.astype(np.float64)
     mean = features.shift * factor
     AV = X @ (factor[:, None] * V[:-1]) - mean @ V[:-1] + V[-1]
     totals = AV.sum(axis=0)
-    lengths = X.power(2) @ factor**2 - 2 * (X @ (factor * mean)) + mean @ mean + 1
-    return np.vstack([factor[:, None] * (X.T @ AV) - np.outer(mean, totals), totals]), lengths.max()
+    longest = (X.power(2) @ factor**2 - 2 * (X @ (factor * mean))).max() + mean @ mean + 1 if measure else 0.0
+    return np.vstack([factor[:, None] * (X.T @ AV) - np.outer(mean, totals), totals]), longest
 
 
 def stable_rates(curvature: float, decays: np.ndarray) -> np.ndarray:

@@ -44,13 +44,20 @@ def train_epochs(
 
     def find_error(data: tuple, row: int, slot: int) -> None:
         (values, columns, starts), Y = data
-        errors[slot], row_mean[slot] = 0.0, 0.0
-        for cell in range(starts[row], starts[row + 1]):
+        along_mean, alone = 0.0, 0.0
+        for run in range(n_runs):
+            errors[slot, run] = 0.0
+        for cell in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
             column = np.uintp(columns[cell])
             x = values[cell] * factor[column]
-            row_mean[slot] += x * mean[column]
-            for run in range(n_runs):
-                errors[slot, run] += x * v[column, run]
+            along_mean += x * mean[column]
+            if n_runs == 1:  # a loop of one turn costs more than its work
+                alone += x * v[column, 0]
+            else:
+                for run in range(n_runs):
+                    errors[slot, run] += x * v[column, run]
+        errors[slot, 0] += alone
+        row_mean[slot] = along_mean
         for run in range(n_runs):
             product = size[run] * (errors[slot, run] - v_mean[run]) + along[run] * (row_mean[slot] - mean_squares)
             errors[slot, run] = Y[row, target[run]] - product - b[run]
@@ -85,11 +92,14 @@ def train_epochs(
                     along[run] -= step
                     errors[slot, run] = step / size[run]
                     v_mean[run] += errors[slot, run] * row_mean[slot]
-                for cell in range(starts[rows[slot]], starts[rows[slot] + 1]):
+                for cell in range(np.uintp(starts[rows[slot]]), np.uintp(starts[rows[slot] + 1])):
                     place = np.uintp(columns[cell])
                     x = values[cell] * factor[place]
-                    for run in range(n_runs):
-                        v[place, run] += x * errors[slot, run]
+                    if n_runs == 1:
+                        v[place, 0] += x * errors[slot, 0]
+                    else:
+                        for run in range(n_runs):
+                            v[place, run] += x * errors[slot, run]
         if evaluate[epoch]:
             add_squared_errors(train, scores[epoch, 0])
             add_squared_errors(valid, scores[epoch, 1])

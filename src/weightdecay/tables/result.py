@@ -1,9 +1,5 @@
 """What `fit` and `train` produce: the sweep with its story, the model, and the files."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +18,7 @@ from weightdecay.tables.model import TableModel, matched
 from weightdecay.tables.names import find_columns
 from weightdecay.tables.prepare import Prepared, encode, require_rows
 from weightdecay.tables.table import Table
+from weightdecay.tables.writing import csv_text
 
 OUTPUTS = ("model.json", "sweep.csv", "report.html")
 
@@ -47,18 +44,6 @@ class TableFit:
         from weightdecay.show.terminal import screen
 
         return screen(self.sweep)
-
-
-def csv_text(rows: Iterable[Iterable[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
-
-
-def inert(cell: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running text as a formula. Signed numbers need none."""
-    risky = cell.lstrip()[:1] in ("=", "+", "-", "@") or cell[:1] in ("\t", "\r")
-    return "'" + cell if risky and not re.fullmatch(r"\s*[-+][\d.,]+(?:[eE][-+]?\d+)?\s*", cell) else cell
 
 
 class TestRows:

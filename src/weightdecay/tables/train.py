@@ -11,7 +11,7 @@ from weightdecay.core.linear import StoredPath
 from weightdecay.core.progress import Callback
 from weightdecay.core.selection import RULES
 from weightdecay.exact.source import join
-from weightdecay.exact.sweep import sweep_exact
+from weightdecay.exact.sweep import optimum_for
 from weightdecay.sgd.sweep import sweep_sgd
 from weightdecay.tables.dialect import ReadOptions
 from weightdecay.tables.prepare import Prepared, assign_roles, encode, require_rows, staged, text_columns
@@ -19,7 +19,6 @@ from weightdecay.tables.result import TableFit, TestRows, conclude
 from weightdecay.tables.survey import Roles, read_targets
 from weightdecay.tables.table import Table
 
-_EXACT_SIDE = 5000  # past this many rows and features, the exact optimum would cost more than the training
 _EVALUATIONS = 100
 
 
@@ -52,10 +51,9 @@ def train_table(
     eval_every = max(checks.whole_number("epochs", training["epochs"]) // _EVALUATIONS, 1)
     sweep = sweep_sgd(X, Y, valid=valid, eval_every=eval_every, callback=staged(callback, "Training"), **training)
     assert isinstance(sweep.models, StoredPath)
-    sweep = replace(sweep, models=replace(sweep.models, layout=prepared.layout))
-    if min(X.shape) <= _EXACT_SIDE:
-        optimum = sweep_exact(X, Y, valid=valid, decays=sweep.decays, standardize=training["standardize"])
-        sweep = replace(sweep, optimum=optimum)
+    sweep = replace(
+        sweep, models=replace(sweep.models, layout=prepared.layout), optimum=optimum_for(sweep, X, Y, valid)
+    )
     return conclude(prepared, sweep.select(rule), len(held_out), Y.mean(axis=0), test_rows, "")
 
 
