@@ -155,6 +155,6 @@ if __name__ == "__main__":
                 compare(label, n, p, n_targets, folds, targets[folds])
     print()
     header("Variations", "Defaults", "Weights", "A repeated row and column", "One column × 1e8")
-    for n, p in ((200_000, 50), (10_000, 500), (2_000, 2_000), (1_000, 50_000), (7_919, 131), (313, 4_099)):
+    for n, p in ((500_000, 50), (50_000, 500), (2_000, 2_000), (1_000, 50_000), (7_919, 131), (313, 4_099)):
         if wanted(label := f"{n:,} × {p:,}, variations"):
             variations(label.removesuffix(", variations"), n, p)
