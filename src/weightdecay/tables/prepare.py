@@ -18,7 +18,7 @@ from weightdecay.tables.block import Block
 from weightdecay.tables.columns import Column, Encoder
 from weightdecay.tables.infer import Schema, infer
 from weightdecay.tables.names import find_columns
-from weightdecay.tables.survey import Roles, Survey, read_targets, survey
+from weightdecay.tables.survey import Roles, Survey, has_targets, read_targets, survey
 from weightdecay.tables.table import Piece, Table
 from weightdecay.tables.values import read_days, read_numbers
 
@@ -50,7 +50,7 @@ def assign_roles(table: Table, **given: Any) -> Roles:
 def with_targets(block: Block, roles: Roles) -> tuple[Block, np.ndarray]:
     """The rows that have every target, and those targets."""
     Y = read_targets(block, roles)
-    usable = ~np.isnan(Y).any(axis=1)
+    usable = has_targets(Y)
     return block.take(usable), Y[usable]
 
 

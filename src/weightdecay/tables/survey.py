@@ -44,6 +44,11 @@ def read_targets(block: Block, roles: Roles) -> np.ndarray:
     return np.column_stack([read_numbers(block, name, name in roles.numeric, truth=True) for name in roles.targets])
 
 
+def has_targets(Y: np.ndarray) -> np.ndarray:
+    """Marks the rows that can be trained on."""
+    return ~np.isnan(Y).any(axis=1)
+
+
 @dataclass(frozen=True)
 class Stray:
     """A cell that one reading of its column can't explain."""
@@ -145,7 +150,7 @@ def survey(block: Block, names: list[str], roles: Roles, allowed: np.ndarray | N
         return Survey(0, [0], None, {}, frozenset())
     Y = read_targets(block, roles)
     require_no_totals(block, Y[:, 0])
-    usable = ~np.isnan(Y).any(axis=1)
+    usable = has_targets(Y)
     training = block.take(usable if allowed is None else usable & allowed)
     unread = roles.dropped | {roles.group}
     texts = {name: _text_facts(training, name, text) for name, text in training.texts.items() if name not in unread}

@@ -16,7 +16,7 @@ from weightdecay.sgd.sweep import sweep_sgd
 from weightdecay.tables.dialect import ReadOptions
 from weightdecay.tables.prepare import Prepared, assign_roles, encode, require_rows, staged, text_columns
 from weightdecay.tables.result import TableFit, TestRows, conclude
-from weightdecay.tables.survey import Roles, read_targets
+from weightdecay.tables.survey import Roles, has_targets, read_targets
 from weightdecay.tables.table import Table
 
 _EVALUATIONS = 100
@@ -59,7 +59,7 @@ def train_table(
 
 def _hold_out(table: Table, roles: Roles, fraction: float, seed: int) -> tuple[list[np.ndarray], np.ndarray]:
     """Marks for a random share of the rows with a target: by block over all rows, and over those rows alone."""
-    usable = [~np.isnan(read_targets(block, roles)).any(axis=1) for block in table.blocks(text_columns(roles))]
+    usable = [has_targets(read_targets(block, roles)) for block in table.blocks(text_columns(roles))]
     counts = [int(marks.sum()) for marks in usable]
     n_rows = sum(counts)
     require_rows(table, roles, sum(map(len, usable)), n_rows, least=3)
