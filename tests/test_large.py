@@ -41,7 +41,9 @@ def assert_same(found, expected):
 
 
 @pytest.fixture(
-    params=[(n, p, cv, weighted) for n, p in ((300, 20), (40, 700)) for cv, weighted in ((None, 0), (None, 1), (4, 1))],
+    params=[
+        (n, p, cv, weighted) for n, p in ((300, 20), (40, 700)) for cv, weighted in ((None, 0), (None, True), (4, 1))
+    ],
     ids=str,
 )
 def case(request):
@@ -181,3 +183,53 @@ def test_an_address_with_no_scheduler():
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(ValueError, match="No Dask scheduler answers"):
             fit_table(houses(), "price", cluster=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+
+
+def _edit(row, column, value):
+    def apply(frame):
+        frame[column] = frame[column].astype(object)
+        frame.loc[row, column] = value
+
+    return apply
+
+
+GUESSES = {  # a change to a clean table, and whether its first rows still tell its types
+    "nothing": (lambda frame: None, True),
+    "a late gap": (_edit(880, "a", ""), False),
+    "a late row with no target": (_edit(880, "y", ""), False),
+    "a late level": (_edit(880, "side", "middle"), False),
+    "a column that starts out constant": (_edit(880, "flat", 2.5), False),
+    "a count that stops counting": (_edit(880, "step", 3), False),
+    "a line break in a cell": (_edit(880, "side", "left\n"), False),
+}
+
+
+@pytest.mark.parametrize("cv", [None, 4])
+@pytest.mark.parametrize("change", GUESSES)
+def test_guessing_the_types_spares_a_reading_and_changes_no_result(change, cv, tmp_path, small_pieces, monkeypatch):
+    rng, path = np.random.default_rng(0), tmp_path / "t.csv"
+    frame = pd.DataFrame(rng.normal(size=(900, 3)).round(3), columns=["a", "b", "y"])
+    frame = frame.assign(side=rng.choice(["left", "right"], 900), flat=1.0, step=np.arange(900))
+    edit, right = GUESSES[change]
+    edit(frame)
+    frame.to_csv(path, index=False)
+    expected = fit_table(path, "y", cv=cv, test=frame[:50])
+    small_pieces()
+    readings, blocks = [], table.Table.blocks
+    monkeypatch.setattr(
+        table.Table, "blocks", lambda self, *a, **k: readings.append(self.size) or blocks(self, *a, **k)
+    )
+    found = fit_table(path, "y", cv=cv, test=frame[:50])
+    assert_same_fit(found, expected)
+    assert_allclose(found.sweep.origin.test.loss, expected.sweep.origin.test.loss)
+    assert found.sweep.origin.summary == expected.sweep.origin.summary
+    assert (np.count_nonzero(readings) == (1 if cv else 2)) == right
+
+
+def test_a_late_stray_cell_is_named_as_it_is_in_a_small_table(tmp_path, small_pieces):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 3)).round(3), columns=["a", "b", "y"])
+    _edit(880, "a", "oops")(frame)
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    small_pieces()
+    with pytest.raises(ValueError, match=r"row 882, column 'a': 'oops' is not a number like"):
+        fit_table(tmp_path / "t.csv", "y")

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from weightdecay.core.arrays import Layout, as_features, as_numbers, as_weights, column_names, slices
 from weightdecay.core.errors import InputError, needs_extra
 from weightdecay.core.threads import single_threaded_blas, thread_count
-from weightdecay.exact.source import Chunk, Job, Source, combine, run_on_part
+from weightdecay.exact.source import Chunk, Job, Source, run_on_part, total_of
 
 with needs_extra("dask", "Work on a cluster"):
     import dask
@@ -63,7 +63,7 @@ def add_up_on_workers(work: Callable[..., Any], parts: Sequence[dict[str, Any]])
         for part in parts
     ]
     while len(totals) > 1:
-        totals = [dask.delayed(_add)(*totals[group]) for group in slices(len(totals), _FAN_IN)]
+        totals = [dask.delayed(total_of)(totals[group]) for group in slices(len(totals), _FAN_IN)]
     return totals[0].compute() if totals else None
 
 
@@ -79,12 +79,8 @@ def _call(work: _Sealed, plain: _Sealed, **computed: Any) -> Any:
         return work.content(**plain.content, **computed)
 
 
-def _add(*results: Any) -> Any:
-    return reduce(combine, results)
-
-
 def _run(jobs: Sequence[Job], device: Any, read: Callable[..., Iterable[Chunk]], **part: Any) -> Any:
-    return reduce(combine, (run_on_part(jobs, device, chunk) for chunk in read(**part)), (None,) * len(jobs))
+    return total_of(run_on_part(jobs, device, chunk) for chunk in read(**part)) or (None,) * len(jobs)
 
 
 @dataclass(eq=False, kw_only=True)

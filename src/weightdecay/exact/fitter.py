@@ -81,7 +81,7 @@ class Fitter:
             alpha = least_alpha(columns.frame.weight)
             fast = None if careful else wide.from_columns(kernel, columns, self.options, alpha)
             return fast or wide.carefully(columns, self.options)
-        if not careful:
+        if not (careful or (self.options.collinear and least_alpha(1.0) == 0)):
             moments = self._summary(rows, Moments.of, lambda: self._block_moments)
             if moments is None:
                 return None

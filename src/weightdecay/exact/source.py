@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -94,6 +94,10 @@ def combine(left: Any, right: Any) -> Any:
     if isinstance(left, tuple):
         return tuple(map(combine, left, right))
     return left + right
+
+
+def total_of(results: Iterable[Any]) -> Any:
+    return reduce(combine, results, None)
 
 
 def run_on_part(jobs: Sequence[Job], device: Any, part: Chunk) -> tuple[Any, ...]:

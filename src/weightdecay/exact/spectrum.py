@@ -27,6 +27,7 @@ class Options:
     standardize: bool
     fit_intercept: bool
     scale: np.ndarray | None = None  # in place of the rows' own standard deviations
+    collinear: bool = False  # known to be, so at decay 0 the fast route is not worth a pass over the rows
 
     def scale_of(self, squares: np.ndarray, weight: float, columns: slice = slice(None)) -> np.ndarray:
         if not self.standardize:

@@ -94,7 +94,8 @@ def to_block(
     kinds = [dtype.kind for dtype in frame.dtypes.tolist()]
     numeric = [index for index, name in enumerate(names) if kinds[index] in "fiu" and name not in as_text]
     dated = [index for index, name in enumerate(names) if kinds[index] in "Mm" and name not in as_text]
-    numbers = frame.iloc[:, numeric].to_numpy(dtype=np.float64, na_value=np.nan)
+    whole = len(numeric) == len(names) and set(kinds) <= set("fiu")  # pandas is slow to pick among many columns
+    numbers = (frame if whole else frame.iloc[:, numeric]).to_numpy(np.float64, na_value=np.nan)[:, : len(numeric)]
     if dated:
         numbers = np.column_stack([numbers, *(_as_amount(frame.iloc[:, index]) for index in dated)])
     stored = {*numeric, *dated}

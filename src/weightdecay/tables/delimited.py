@@ -50,12 +50,16 @@ class TextPiece:
     content: bytes | tuple[Path, int, int]  # the text itself, or where it lies
     encoding: str = "utf-8"
 
+    def raw(self) -> bytes:
+        if isinstance(self.content, bytes):
+            return self.content
+        path, start, stop = self.content
+        with path.open("rb") as stream:
+            stream.seek(start)
+            return stream.read(stop - start)
+
     def read(self, as_text: Collection[str]) -> Block:
-        raw, dialect = self.content, self.dialect
-        if not isinstance(raw, bytes):
-            with raw[0].open("rb") as stream:
-                stream.seek(raw[1])
-                raw = stream.read(raw[2] - raw[1])
+        raw, dialect = self.raw(), self.dialect
         if b"\0" in raw:
             raise InputError(f"{self.source} holds NUL bytes, so it is damaged or not text.")
         textual = dialect.text_names | set(as_text)
@@ -71,8 +75,9 @@ class TextPiece:
             frame = self._parse(raw, [index for index, name in enumerate(dialect.names) if name in textual], n_rows)
         surplus = frame.iloc[:, -1].notna()
         if surplus.any():
-            raise self._too_long(self.first_row + int(surplus.argmax()))
-        block = to_block(frame, dialect.names, textual, self.source, self.first_row, dialect.decimal)
+            raise self._too_long(self.first_row - 1 + int(surplus.argmax()))
+        block = to_block(frame, dialect.names, textual, self.source, self.first_row - 1, dialect.decimal)
+        block = block.take(slice(1, None))  # less the parser's first row, which is ours
         for name in block.texts.keys() - textual:
             block.texts[name] = replace(block.texts[name], verbatim=False)
         empty = block.is_empty()
@@ -116,7 +121,7 @@ class TextPiece:
                 skip_blank_lines=False,
                 low_memory=False,
                 nrows=None if n_rows is None else n_rows + 1,
-            ).iloc[1:]
+            )
         except pd.errors.ParserError as error:
             if found := re.search(r"fields in line (\d+)", str(error)):
                 raise self._too_long(self.first_row + int(found[1]) - 2) from error
@@ -156,6 +161,12 @@ class DelimitedFile:
         with _reading(self.source, self._encoding), self._open_text() as stream:
             for row, is_last, raw in self._cut(stream):
                 yield TextPiece(self.source, self.dialect, row, is_last, raw)
+
+    def likely_rows(self) -> int | None:
+        if not (self.is_seekable and self._located_pieces):
+            return None
+        first, last = self._located_pieces[0], self._located_pieces[-1]
+        return last.first_row - first.first_row + last.raw().rstrip().count(b"\n") + 1
 
     @cached_property
     def _located_pieces(self) -> list[TextPiece]:

@@ -10,13 +10,16 @@ from weightdecay.core.errors import InputError
 from weightdecay.core.files import PathLike, require_writable
 from weightdecay.core.progress import Callback
 from weightdecay.core.selection import RULES
+from weightdecay.core.sweep import Sweep
 from weightdecay.core.text import call_text, printable
-from weightdecay.exact.solver import Scheme, solve
+from weightdecay.exact.solver import solve
 from weightdecay.exact.source import Source
 from weightdecay.exact.spectrum import Options, Path
 from weightdecay.exact.splits import forward_folds
 from weightdecay.exact.sweep import make_scheme
+from weightdecay.tables.columns import Encoder
 from weightdecay.tables.dialect import ReadOptions
+from weightdecay.tables.guess import Guess
 from weightdecay.tables.prepare import Prepared, as_list, assign_roles
 from weightdecay.tables.result import OUTPUTS, TableFit, TestRows, conclude
 from weightdecay.tables.table import Table
@@ -82,31 +85,33 @@ def fit_table(
         numeric=numeric,
     )
 
+    test_rows = None if test is None else TestRows(test, table, roles, options)
+
+    def fit(encoder: Encoder, source: Source, labels: Any = None) -> Sweep:
+        if test_rows:
+            test_rows.match(encoder)
+        scheme = forward_folds(labels, cv) if roles.time else make_scheme(source, cv, None, labels, seed)
+        collinear = any(len(column.levels) > 2 for column in encoder.columns)  # such a column's features add up to 1
+        return solve(source, scheme, Options(bool(standardize), True, collinear=collinear), grid).sweep
+
     with ExitStack() as stack:
         if cluster is not None:
             from weightdecay.exact.cluster import connected
 
             stack.enter_context(connected(cluster))
-        prepared = Prepared(table, roles, options.date_order, cluster is not None, callback)
-        test_rows = None if test is None else TestRows(test, prepared, options)
-        source = prepared.source(device)
-        sweep = solve(source, _scheme(prepared, source, cv, seed), Options(bool(standardize), True), grid).sweep
-
+        guess = Guess(table, roles, options.date_order, callback)
+        sweep = guess.fit(fit, device) if cluster is None else None
+        prepared = guess.prepared or Prepared(table, roles, options.date_order, cluster is not None, callback)
+        sweep = sweep or fit(prepared.encoder, prepared.source(device), prepared.fold_labels())
     assert isinstance(sweep.models, Path)
     if roles.time or roles.group:
         manner = f"forward in {roles.time}" if roles.time else f"grouped by {roles.group}"
         sweep.settings["validation"] += f", {printable(manner)}"
     chosen = sweep.select(rule, per_target=per_target)
-    result = conclude(prepared, chosen, source.n_rows, sweep.models.frame.y.mean, test_rows, call)
+    result = conclude(prepared, chosen, prepared.survey.n_rows, sweep.models.frame.y.mean, test_rows, call)
     if out is not None:
         result.save(out)
     return result
-
-
-def _scheme(prepared: Prepared, source: Source, cv: Any, seed: int) -> Scheme:
-    if prepared.roles.time is not None:
-        return forward_folds(prepared.fold_labels(), cv)
-    return make_scheme(source, cv, None, None if prepared.roles.group is None else prepared.fold_labels(), seed)
 
 
 def _as_call(arguments: dict[str, Any]) -> str:

@@ -101,7 +101,9 @@ def matched(encoder: Encoder, table: Table, options: ReadOptions) -> Encoder:
     names = find_columns([column.name for column in encoder.columns], table.names, table.source)
     return Encoder(
         [
-            replace(column, name=name, date_order=options.date_order or column.date_order)
+            column
+            if name == column.name and column.kind != "date"
+            else replace(column, name=name, date_order=options.date_order or column.date_order)
             for column, name in zip(encoder.columns, names, strict=True)
         ]
     )

@@ -38,7 +38,7 @@ def tidy_names(labels: Iterable[Any], source: str) -> list[str]:
 
 
 def name_key(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").split()).casefold()
 
 
 def find_columns(wanted: Sequence[Any], names: Sequence[str], source: str) -> list[str]:

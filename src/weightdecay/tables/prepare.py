@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from weightdecay.core.errors import InputError
 from weightdecay.core.progress import Callback, Progress
 from weightdecay.core.text import counted
 from weightdecay.exact.fitter import summary_rows
-from weightdecay.exact.source import Chunk, Source, StreamSource, combine
+from weightdecay.exact.source import Chunk, Source, StreamSource, combine, total_of
 from weightdecay.tables import cells
 from weightdecay.tables.block import Block
-from weightdecay.tables.columns import Column, Encoder
+from weightdecay.tables.columns import Column, Encoder, Gaps
 from weightdecay.tables.infer import Schema, infer
 from weightdecay.tables.names import find_columns
 from weightdecay.tables.survey import Roles, Survey, has_targets, read_targets, survey
@@ -59,10 +59,10 @@ def _all_filled(block: Block, name: str, bad: np.ndarray, problem: str) -> None:
         raise block.error(bad.argmax(), name, problem)
 
 
-def encode(block: Block, encoder: Encoder, roles: Roles, start: int) -> Iterator[Chunk]:
+def encode(block: Block, encoder: Encoder, roles: Roles, start: int, gaps: Gaps | None = None) -> Iterator[Chunk]:
     """A block's training rows as features, numbered from `start`, a bounded chunk at a time."""
     block, Y = with_targets(block, roles)
-    values, weights = encoder.parse(block), None
+    values, weights = encoder.parse(block, gaps), None
     if roles.weight is not None:
         weights = read_numbers(block, roles.weight)
         _all_filled(block, roles.weight, ~(weights >= 0), "a weight must be a number, 0 or more.")
@@ -95,7 +95,7 @@ def _encode_pieces(
 
 
 def _on_pieces(work: Callable[[Block], Any], as_text: frozenset[str], pieces: Sequence[Piece]) -> Any:
-    return _total(work(piece.read(as_text)) for piece in pieces)
+    return total_of(work(piece.read(as_text)) for piece in pieces)
 
 
 def _tasks(pieces: list[Any]) -> list[dict[str, Any]]:
@@ -113,17 +113,17 @@ class Prepared:
     on_cluster: bool = False
     callback: Callback | None = None
     held_out: Sequence[np.ndarray] | None = None
+    surveyed: Survey | None = None  # if that has been done already
 
     def __post_init__(self) -> None:
         self.as_text = text_columns(self.roles)
         while True:
-            self.survey: Survey = self._survey()
+            self.survey: Survey = self.surveyed or self._survey()
             self.schema: Schema = infer(self.survey, self.table.names, self.roles, self.table.source, self.date_order)
             if not self.schema.reread:
                 break
-            self.as_text |= self.schema.reread
+            self.as_text, self.surveyed = self.as_text | self.schema.reread, None
         self.encoder = Encoder(self.schema.columns)
-        self.layout = Layout(tuple(self.encoder.features), tuple(self.roles.targets), flat_target=False)
 
     def blocks(self) -> Iterator[Block]:
         return self.table.blocks(self.as_text)
@@ -131,29 +131,27 @@ class Prepared:
     def first_block(self) -> Block:
         return self.table.first_block(self.as_text)
 
+    def chunks(self) -> Iterator[Chunk]:
+        for block, start in zip(self.blocks(), self._starts(), strict=False):
+            yield from encode(block, self.encoder, self.roles, start)
+
     def source(self, device: Any) -> Source:
-        sizes = {"n_rows": self.survey.n_rows, "n_features": len(self.encoder.features)}
-        common: dict[str, Any] = sizes | {
-            "n_targets": len(self.roles.targets),
-            "layout": self.layout,
-            "device": device,
-        }
-        starts = np.cumsum([0, *self.survey.block_rows]).tolist()
-        if self.on_cluster:
-            from weightdecay.exact.cluster import ClusterSource
+        if not self.on_cluster:
+            return stream(self.chunks, self.survey.n_rows, self.encoder, self.roles, device, self.callback)
+        from weightdecay.exact.cluster import ClusterSource
 
-            pieces = list(zip(self.table.pieces(for_workers=True), starts, strict=False))
-            read = partial(_encode_pieces, as_text=self.as_text, encoder=self.encoder, roles=self.roles)
-            return ClusterSource(read=read, parts=_tasks(pieces), **common)
+        pieces = list(zip(self.table.pieces(for_workers=True), self._starts(), strict=False))
+        read = partial(_encode_pieces, as_text=self.as_text, encoder=self.encoder, roles=self.roles)
+        about = _about(self.survey.n_rows, self.encoder, self.roles, device)
+        return ClusterSource(read=read, parts=_tasks(pieces), **about)
 
-        def parts() -> Iterator[Chunk]:
-            for block, start in zip(self.blocks(), starts, strict=False):
-                yield from encode(block, self.encoder, self.roles, start)
+    def _starts(self) -> list[int]:
+        return np.cumsum([0, *self.survey.block_rows]).tolist()
 
-        return StreamSource(parts=parts, callback=staged(self.callback, "Fitting"), **common)
-
-    def fold_labels(self) -> np.ndarray:
-        """Each training row's time or group."""
+    def fold_labels(self) -> np.ndarray | None:
+        """Each training row's time or group, if there is one."""
+        if self.roles.time is None and self.roles.group is None:
+            return None
         return np.concatenate(self._over_blocks(partial(_fold_labels, self.roles, self.schema.time_order)))
 
     def _survey(self) -> Survey:
@@ -161,7 +159,9 @@ class Prepared:
         if self.held_out is None:
             found = self._over_blocks(work)
         else:
-            found = _total(work(block, allowed=~rows) for block, rows in zip(self.blocks(), self.held_out, strict=True))
+            found = total_of(
+                work(block, allowed=~rows) for block, rows in zip(self.blocks(), self.held_out, strict=True)
+            )
         require_rows(self.table, self.roles, *((found.n_read, found.n_rows) if found else (0, 0)))
         return found
 
@@ -179,8 +179,24 @@ class Prepared:
         return total
 
 
-def _total(results: Iterable[Any]) -> Any:
-    return reduce(combine, results, None)
+def layout_of(encoder: Encoder, roles: Roles) -> Layout:
+    return Layout(tuple(encoder.features), tuple(roles.targets), flat_target=False)
+
+
+def _about(n_rows: int, encoder: Encoder, roles: Roles, device: Any) -> dict[str, Any]:
+    sizes = {"n_rows": n_rows, "n_features": len(encoder.features), "n_targets": len(roles.targets)}
+    return sizes | {"layout": layout_of(encoder, roles), "device": device}
+
+
+def stream(
+    parts: Callable[[], Iterable[Chunk]],
+    n_rows: int,
+    encoder: Encoder,
+    roles: Roles,
+    device: Any,
+    callback: Callback | None,
+) -> Source:
+    return StreamSource(parts=parts, callback=staged(callback, "Fitting"), **_about(n_rows, encoder, roles, device))
 
 
 def text_columns(roles: Roles) -> frozenset[str]:

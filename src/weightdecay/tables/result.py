@@ -11,12 +11,14 @@ from weightdecay.core.linear import LinearPath
 from weightdecay.core.origin import Origin, TestScore
 from weightdecay.core.sweep import Sweep
 from weightdecay.core.text import counted, listing
+from weightdecay.tables.columns import Encoder
 from weightdecay.tables.dialect import ReadOptions
 from weightdecay.tables.findings import findings
 from weightdecay.tables.infer import EMPTY, treatment
 from weightdecay.tables.model import TableModel, matched
 from weightdecay.tables.names import find_columns
 from weightdecay.tables.prepare import Prepared, encode, require_rows
+from weightdecay.tables.survey import Roles
 from weightdecay.tables.table import Table
 from weightdecay.tables.writing import csv_text
 
@@ -49,20 +51,23 @@ class TableFit:
 class TestRows:
     """Rows that are only scored. They are opened before the long work, so that a wrong file fails early."""
 
-    def __init__(self, data: Any, prepared: Prepared, options: ReadOptions) -> None:
-        roles = prepared.roles
-        self._table = Table(data, roles.targets, replace(options, training_decimal=prepared.table.decimal))
-        self._encoder = matched(prepared.encoder, self._table, options)
+    def __init__(self, data: Any, training: Table, roles: Roles, options: ReadOptions) -> None:
+        self._table = Table(data, roles.targets, replace(options, training_decimal=training.decimal))
+        self._options = options
         targets = find_columns(roles.targets, self._table.names, self._table.source)
         weight = roles.weight if roles.weight in self._table.names else None
         self._roles = replace(roles, targets=targets, weight=weight)
 
+    def match(self, encoder: Encoder) -> Encoder:
+        return matched(encoder, self._table, self._options)
+
     def losses(self, model: TableModel, mean: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
         """The number of rows, and by target the mean squared error of the model and of predicting `mean`."""
         n_read, n_rows, weight, sums = 0, 0, 0.0, np.zeros((2, len(mean)))
-        for block in self._table.blocks(self._encoder.text_names, keep=False):
+        encoder = self.match(model.encoder)
+        for block in self._table.blocks(encoder.text_names, keep=False):
             n_read += len(block)
-            for chunk in encode(block, self._encoder, self._roles, 0):
+            for chunk in encode(block, encoder, self._roles, 0):
                 weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
                 errors = chunk.Y - model.intercept - chunk.X @ model.coef.T, chunk.Y - mean
                 sums += [weights @ error**2 for error in errors]

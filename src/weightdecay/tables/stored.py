@@ -151,6 +151,9 @@ class ParquetFile:
         self._rows = max(PIECE_CELLS // max(len(self.names), 1), 1024)
         self.is_seekable = max(self._sizes, default=0) <= 2 * self._rows
 
+    def likely_rows(self) -> int:
+        return sum(self._sizes)
+
     def pieces(self, whole_groups: bool = False) -> Iterator[RowGroups | FramePiece]:
         row = 1
         if self.is_seekable or whole_groups:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 
 from weightdecay.core.checks import free_memory
@@ -22,6 +23,8 @@ _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PARQUET = {".parquet", ".pq", ".parq"}
 _IN_FOLDERS = _PARQUET | {".csv", ".tsv", ".gz"}
 KEPT_BYTES = 2**29  # a table up to this size is parsed once; a larger one again for each pass
+# Once glibc has freed a block this large, it reuses smaller ones instead of mapping fresh pages for each piece.
+_HEAP_HINT = 2**25 - 2**16
 _MOST_READERS = 4  # each holds a piece
 
 
@@ -79,6 +82,15 @@ class Table:
                 ours = dict(zip(find_columns(self.names, file.names, file.source), self.names, strict=True))
                 yield from (_Renamed(piece, ours) for piece in pieces)
 
+    def is_small(self) -> bool:
+        """Whether it is sure to be parsed only once. A digit and its separator grow fourfold as a number."""
+        return 4 * self.size <= _room()
+
+    def likely_rows(self) -> int | None:
+        """The number of rows if each line holds one, where that can be known without parsing."""
+        counts = [file.likely_rows() for file in self._files]
+        return None if None in counts else sum(counts)
+
     def first_block(self, as_text: frozenset[str]) -> Block:
         return self._kept[1][0] if self._kept else next(self.pieces()).read(as_text)
 
@@ -88,8 +100,9 @@ class Table:
             yield from self._kept[1]
             return
         self._kept = None
-        room = min(KEPT_BYTES, free_memory() / 8) if keep else 0
-        kept: list[Block] | None = [] if self.size < 3 * room else None
+        room = _room()
+        kept: list[Block] | None = [] if keep and self.size < 3 * room else None
+        np.empty(_HEAP_HINT, np.uint8)
         for block in ahead_in_threads(
             lambda piece: piece.read(as_text), self.pieces(), min(thread_count(), _MOST_READERS)
         ):
@@ -99,6 +112,10 @@ class Table:
                 kept.append(block)
             yield block
         self._kept = None if kept is None else (as_text, kept)
+
+
+def _room() -> float:
+    return min(KEPT_BYTES, free_memory() / 8)
 
 
 def _paths(path: Path) -> list[Path]:

@@ -14,7 +14,7 @@ from weightdecay.exact.source import join
 from weightdecay.exact.sweep import optimum_for
 from weightdecay.sgd.sweep import sweep_sgd
 from weightdecay.tables.dialect import ReadOptions
-from weightdecay.tables.prepare import Prepared, assign_roles, encode, require_rows, staged, text_columns
+from weightdecay.tables.prepare import Prepared, assign_roles, encode, layout_of, require_rows, staged, text_columns
 from weightdecay.tables.result import TableFit, TestRows, conclude
 from weightdecay.tables.survey import Roles, has_targets, read_targets
 from weightdecay.tables.table import Table
@@ -41,7 +41,9 @@ def train_table(
     roles = assign_roles(table, **columns)
     by_block, held_out = _hold_out(table, roles, valid_fraction, training["seed"])
     prepared = Prepared(table, roles, options.date_order, held_out=by_block)
-    test_rows = None if test is None else TestRows(test, prepared, options)
+    test_rows = None if test is None else TestRows(test, table, roles, options)
+    if test_rows:
+        test_rows.match(prepared.encoder)
 
     n_features = len(prepared.encoder.features)
     checks.require_memory(24 * len(held_out) * n_features, "Training on this table (fit can stream it)")
@@ -52,7 +54,9 @@ def train_table(
     sweep = sweep_sgd(X, Y, valid=valid, eval_every=eval_every, callback=staged(callback, "Training"), **training)
     assert isinstance(sweep.models, StoredPath)
     sweep = replace(
-        sweep, models=replace(sweep.models, layout=prepared.layout), optimum=optimum_for(sweep, X, Y, valid)
+        sweep,
+        models=replace(sweep.models, layout=layout_of(prepared.encoder, roles)),
+        optimum=optimum_for(sweep, X, Y, valid),
     )
     return conclude(prepared, sweep.select(rule), len(held_out), Y.mean(axis=0), test_rows, "")
 
