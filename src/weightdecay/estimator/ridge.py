@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -17,7 +16,7 @@ from weightdecay.core.arrays import as_weights, training_data
 from weightdecay.core.errors import InputError
 from weightdecay.core.linear import LinearModel
 from weightdecay.core.sweep import Metric
-from weightdecay.estimator.scoring import Scoring
+from weightdecay.estimator.scoring import Scoring, scorer_of
 from weightdecay.exact.solver import solve
 from weightdecay.exact.spectrum import Options
 from weightdecay.exact.splits import Folds, consecutive_folds, make_folds
@@ -102,8 +101,7 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def get_metadata_routing(self) -> Any:
         router = MetadataRouter(owner=self).add_self_request(self)
         if self.scoring is not None:
-            scorer = check_scoring(self, self.scoring)
-            router.add(scorer=scorer, method_mapping=MethodMapping().add(caller="fit", callee="score"))
+            router.add(scorer=scorer_of(self), method_mapping=MethodMapping().add(caller="fit", callee="score"))
         return router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
 
     def __sklearn_tags__(self) -> Any:

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.linear_model import Ridge
-from sklearn.metrics import check_scoring
 
 from weightdecay.core.arrays import slices
 from weightdecay.core.scaling import centre, shares
@@ -20,6 +18,12 @@ from weightdecay.exact.spectrum import Options, Path
 from weightdecay.exact.splits import Folds
 
 _PREDICTION_CELLS = 2**22  # held at once for a scorer
+
+
+def scorer_of(estimator: Any) -> Any:
+    from sklearn.metrics import check_scoring
+
+    return check_scoring(estimator, estimator.scoring)
 
 
 class _Echo(RegressorMixin, BaseEstimator):
@@ -49,7 +53,7 @@ class Scoring:
         elif scoring is None:
             return scores
 
-        scorer = None if scoring is None else check_scoring(self.estimator, scoring)
+        scorer = None if scoring is None else scorer_of(self.estimator)
         for batch in slices(len(self.alphas), _PREDICTION_CELLS // data.Y.size):
             residuals = self._residuals(batch)
             if scorer is None:
@@ -128,7 +132,9 @@ class Scoring:
 
     def _refit_scores(self, folds: Folds) -> Any:
         """For any other scorer, a fitted estimator for each fold and alpha, from one factorization per fold."""
-        source, scorer = self.source, check_scoring(self.estimator, self.estimator.scoring)
+        from sklearn.linear_model import Ridge
+
+        source, scorer = self.source, scorer_of(self.estimator)
         fitter = Fitter(source, self.options, [Everything()], Sampling(1, 0))
         fitted, failures = Ridge(fit_intercept=self.options.fit_intercept), []
         fitted.n_features_in_ = source.n_features

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightdecay.core.arrays import CHUNK_CELLS, slices
+from weightdecay.core.arrays import slices
 from weightdecay.core.backend import Array, host, is_sparse, is_tensor, like, namespace
 from weightdecay.core.linear import HeldOutSample
 from weightdecay.core.sparse import subtract_sparse
@@ -14,6 +14,7 @@ from weightdecay.exact.source import Chunk
 from weightdecay.exact.spectrum import WORTH_COMPRESSING, Path, few_curves
 
 _PRODUCT_ROWS = 256
+_BLOCK_CELLS = 2**18  # on smaller blocks, threads spend their time passing the GIL around
 _DEVICE_BLOCK_CELLS = 2**26
 
 Blocks = Iterator[tuple[slice, Array]]
@@ -41,7 +42,8 @@ class Mixer:
         xp, (rank, n_curves), n_rows = namespace(Q), self.narrow.shape, Q.shape[1]
         narrow, z = like(self.narrow.T, Q), like(z.T, Q)
         wide = None if self.wide is None else like(self.wide.T, Q)
-        cells = _DEVICE_BLOCK_CELLS if is_tensor(Q) and Q.device.type != "cpu" else CHUNK_CELLS
+        base = base if is_tensor(base) else np.ascontiguousarray(base)
+        cells = _DEVICE_BLOCK_CELLS if is_tensor(Q) and Q.device.type != "cpu" else _BLOCK_CELLS
         inner = max(1, cells // (n_rows * (n_curves if wide is None else len(wide))))
         for group in slices(len(z), max(min(inner, cells // (rank * n_curves + 1)), _PRODUCT_ROWS // n_curves)):
             count = group.stop - group.start
@@ -120,7 +122,8 @@ class Scorer:
     @property
     def chunk_rows(self) -> int:
         n_features, n_strengths = len(self.path.basis), self.path.gain.shape[1]
-        return max(min(max(CHUNK_CELLS // n_strengths, 512), 2**22 // (n_features + self.path.z.shape[1])), 64)
+        cached = max(_BLOCK_CELLS // max(n_strengths, n_features), 1024)
+        return max(min(cached, 2**22 // (n_features + self.path.z.shape[1])), 64)
 
     def coordinates(self, X: Array) -> Array:
         """The centred rows times the basis, (k, m)."""

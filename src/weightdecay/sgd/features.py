@@ -14,7 +14,7 @@ from weightdecay.core.threads import in_threads, single_threaded_blas
 
 Result = TypeVar("Result")
 
-_PART_CELLS = 2**21
+_PART_CELLS = 2**19
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,23 @@ scaled and m their mean, a run's weights are w = size·v + along·m, and only v 
 
 import numpy as np
 
+from weightdecay.core.backend import Array
+from weightdecay.sgd.features import Features, read_only
 from weightdecay.sgd.kernel import compiled
-from weightdecay.sgd.simd import is_set
+from weightdecay.sgd.simd import is_set, prefetch
 
 _SIZE_RANGE = 1e-60, 1e60  # outside this, and at 0 above all, `size` is multiplied into v
+
+_AHEAD = 4  # rows
+_PREFETCHED = 64  # cells of a row
+
+
+def scaled_rows(X: Array, features: Features) -> tuple[np.ndarray, ...]:
+    """The scaled cells, their columns, where each row starts, and each row's product with the mean."""
+    mean = features.shift * features.factor.astype(np.float64)
+    values = X.data if (features.factor == 1).all() else X.data * features.factor[X.indices]
+    row_mean = type(X)((values, X.indices, X.indptr), X.shape) @ mean
+    return read_only(values, X.dtype), read_only(X.indices, np.int32), read_only(X.indptr, np.int64), row_mean
 
 
 @compiled
@@ -27,10 +40,9 @@ def train_epochs(
     target: np.ndarray,
     stop: np.ndarray,
 ) -> np.ndarray:
-    """As the dense kernel's, with each X as (data, indices, indptr)."""
+    """As the dense kernel's, with each X as `scaled_rows` gives it."""
     n_runs, n_features = coef.shape
-    factor = shift_and_factor[1].astype(np.float64)
-    mean = shift_and_factor[0] * factor
+    mean = shift_and_factor[0] * shift_and_factor[1].astype(np.float64)
     v, b = np.zeros((n_features, n_runs)), bias.astype(np.float64)
     size, along, v_mean = np.ones(n_runs), np.zeros(n_runs), np.zeros(n_runs)  # the last is m·v
     mean_squares = 0.0
@@ -39,27 +51,24 @@ def train_epochs(
         for run in range(n_runs):
             v[column, run] = coef[run, column]
             v_mean[run] += mean[column] * v[column, run]
-    errors, row_mean = np.zeros((batch_size, n_runs)), np.zeros(batch_size)
+    errors = np.zeros((batch_size, n_runs))
     scores = np.zeros((len(orders), 3, n_runs))
 
     def find_error(data: tuple, row: int, slot: int) -> None:
-        (values, columns, starts), Y = data
-        along_mean, alone = 0.0, 0.0
+        (values, columns, starts, row_mean), Y = data
+        alone = 0.0
         for run in range(n_runs):
             errors[slot, run] = 0.0
         for cell in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-            column = np.uintp(columns[cell])
-            x = values[cell] * factor[column]
-            along_mean += x * mean[column]
+            column, x = np.uintp(columns[cell]), values[cell]
             if n_runs == 1:  # a loop of one turn costs more than its work
                 alone += x * v[column, 0]
             else:
                 for run in range(n_runs):
                     errors[slot, run] += x * v[column, run]
         errors[slot, 0] += alone
-        row_mean[slot] = along_mean
         for run in range(n_runs):
-            product = size[run] * (errors[slot, run] - v_mean[run]) + along[run] * (row_mean[slot] - mean_squares)
+            product = size[run] * (errors[slot, run] - v_mean[run]) + along[run] * (row_mean[row] - mean_squares)
             errors[slot, run] = Y[row, target[run]] - product - b[run]
 
     def add_squared_errors(data: tuple, totals: np.ndarray) -> None:
@@ -69,13 +78,22 @@ def train_epochs(
                 for run in range(n_runs):
                     totals[run] += errors[0, run] ** 2
 
-    values, columns, starts = train[0]
+    values, columns, starts, row_mean = train[0]
+    last = orders.shape[1] - 1
     for epoch in range(len(orders)):
         for first in range(0, orders.shape[1], batch_size):
             if is_set(stop):
                 return scores
             rows = orders[epoch, first : first + batch_size]
             for slot in range(len(rows)):
+                far, near = min(first + slot + 2 * _AHEAD, last), min(first + slot + _AHEAD, last)
+                prefetch(starts, orders[epoch, far])
+                coming = orders[epoch, near]
+                prefetch(row_mean, coming)
+                prefetch(train[1], coming * train[1].shape[1])
+                for offset in range(starts[coming], min(starts[coming + 1], starts[coming] + _PREFETCHED), 8):
+                    prefetch(values, offset)
+                    prefetch(columns, offset)
                 find_error(train, rows[slot], slot)
             for run in range(n_runs):
                 size[run] *= keep[run]
@@ -91,10 +109,9 @@ def train_epochs(
                     b[run] += step
                     along[run] -= step
                     errors[slot, run] = step / size[run]
-                    v_mean[run] += errors[slot, run] * row_mean[slot]
+                    v_mean[run] += errors[slot, run] * row_mean[rows[slot]]
                 for cell in range(np.uintp(starts[rows[slot]]), np.uintp(starts[rows[slot] + 1])):
-                    place = np.uintp(columns[cell])
-                    x = values[cell] * factor[place]
+                    place, x = np.uintp(columns[cell]), values[cell]
                     if n_runs == 1:
                         v[place, 0] += x * errors[slot, 0]
                     else:

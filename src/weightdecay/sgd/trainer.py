@@ -37,10 +37,8 @@ def order_generator(seed: int) -> np.random.Generator:
 Start = tuple[np.ndarray, np.ndarray]  # weights (T, p) and intercepts (T,)
 
 
-def _arrays(data: Data) -> tuple:
-    X = data.X
-    if is_sparse(X):
-        X = read_only(X.data, X.dtype), read_only(X.indices, np.int32), read_only(X.indptr, np.int64)
+def _arrays(data: Data, features: Features) -> tuple:
+    X = sparse_kernel.scaled_rows(data.X, features) if is_sparse(data.X) else data.X
     return X, read_only(data.Y, data.X.dtype)
 
 
@@ -58,7 +56,7 @@ class Trainer:
     ) -> None:
         """`train` and `valid` hold their rows as `features` stores them."""
         coef, bias = start
-        self._train, self._valid = _arrays(train), _arrays(valid)
+        self._train, self._valid = _arrays(train, features), _arrays(valid, features)
         self._decays, self._schedule = decays, schedule
         self._scaling = np.array([features.shift, features.factor])
         self._kernel = train_epochs
