@@ -3,13 +3,14 @@
 import dask.array as da
 import numpy as np
 import pytest
-from hard_inputs import EDITS, hard_input
+from hard_inputs import EDITS, duplicate_row, hard_input
 from numpy.testing import assert_allclose
 from oracles import refits
 from scipy import sparse
 from sklearn.model_selection import KFold
 
 from weightdecay import sweep_exact
+from weightdecay.exact import narrowing, wide
 
 DECAYS = [0, 1e-6, 1]
 ROUTES = {
@@ -52,6 +53,34 @@ def test_hard_inputs(edit, shape, cv, setting):
 @pytest.mark.parametrize("edit", EDITS)
 def test_nearly_square_inputs(edit, shape):
     check(*hard_input(edit, shape), None, routes={"dense": ROUTES["dense"]})
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("edit", EDITS)
+def test_folds_through_a_tridiagonal_kernel(edit, setting, monkeypatch):
+    monkeypatch.setattr(wide, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(wide, "_ROWS_PER_MODEL", 0)
+    standardize, intercept, weighted = SETTINGS[setting]
+    X, y, w = hard_input(edit, (12, 14), 2, weighted)
+    check(X, y, w, 3, standardize, intercept, {name: ROUTES[name] for name in ("dense", "sparse")})
+
+
+@pytest.mark.parametrize("cv", [None, 4])
+@pytest.mark.parametrize("setting", ["plain", "no intercept"])
+@pytest.mark.parametrize("sizes", [[1e5], [1e14], [1e12, 1e6], [1e8, 1e8, 1e8], [1e9, 1e6, 1e3]], ids=str)
+def test_a_few_dominant_columns_need_no_slow_factorization(sizes, setting, cv, monkeypatch):
+    monkeypatch.delattr(narrowing, "carefully")
+    _, intercept, weighted = SETTINGS[setting]
+    X, y, w = hard_input(duplicate_row, (16, 24), 2, weighted)
+    X[:, : len(sizes)] *= sizes
+    check(X, y, w, cv, False, intercept, {name: ROUTES[name] for name in ("dense", "sparse", "tensors")})
+    if cv is None:  # across the whole automatic grid, and for each coefficient on its own scale
+        sweep = sweep_exact(X, y, sample_weight=w, standardize=False, fit_intercept=intercept)
+        decays = sweep.decays[::20]
+        losses, coefs = refits(X, y, decays, None, w, False, intercept, precise=True)
+        assert_allclose(sweep.valid_loss_by_target[::20], losses, rtol=1e-6)
+        for decay, expected in zip(decays, coefs * X.std(axis=0), strict=True):
+            assert_allclose(sweep.model(decay).coef * X.std(axis=0), expected, atol=1e-6 * np.abs(expected).max())
 
 
 def test_a_perfect_fit_has_no_negative_loss_and_ties_go_to_the_stronger():

@@ -51,6 +51,10 @@ class Columns:
         _over_blocks(fill, X, self.device)
         return product
 
+    def coefficients(self, of_rows: np.ndarray) -> np.ndarray:
+        """In the input's units, (p, k), for k sets of weights on the kernel's rows."""
+        return self.transposed_product(of_rows) / self.frame.scale[:, None]
+
 
 def _over_blocks(work: Any, X: Array, device: Any) -> Any:
     n_rows, width = X.shape

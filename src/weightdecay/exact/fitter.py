@@ -8,13 +8,13 @@ import numpy as np
 
 from weightdecay.core.checks import require_memory
 from weightdecay.core.errors import InputError
-from weightdecay.exact import tall, wide
+from weightdecay.exact import dominant, narrowing, tall, wide
 from weightdecay.exact.columns import Columns, kernel_of
 from weightdecay.exact.moments import Moments, Triangle
 from weightdecay.exact.residuals import Sampling
 from weightdecay.exact.rowsets import Everything, RowSet
 from weightdecay.exact.source import Chunk, Job, Source, combine
-from weightdecay.exact.spectrum import Options, Spectrum
+from weightdecay.exact.spectrum import Options, Path, Spectrum
 from weightdecay.exact.splits import Subset
 
 MAX_SIDE = 30_000  # the smaller of rows and features
@@ -75,12 +75,7 @@ class Fitter:
         """None if no row has weight. `least_alpha` gives the weakest penalty from the rows' total weight."""
         if self.is_wide(rows.count):
             found = self.whole_kernel if rows is self.all_rows else self._kernel(rows)
-            if found is None:
-                return None
-            kernel, columns = found
-            alpha = least_alpha(columns.frame.weight)
-            fast = None if careful else wide.from_columns(kernel, columns, self.options, alpha)
-            return fast or wide.carefully(columns, self.options)
+            return found and self._fit_wide(*found, least_alpha(found[1].frame.weight), careful)
         if not (careful or (self.options.collinear and least_alpha(1.0) == 0)):
             moments = self._summary(rows, Moments.of, lambda: self._block_moments)
             if moments is None:
@@ -90,6 +85,32 @@ class Fitter:
                 return fast
         triangle = self._summary(rows, Triangle.of, lambda: self._block_triangles)
         return None if triangle is None else tall.from_triangle(triangle, self.options)
+
+    def path(self, rows: Subset, alphas: np.ndarray) -> tuple[Path, bool] | None:
+        """The models of a fold, and whether their gains must be applied exactly."""
+        source = self.source
+        if not self.is_wide(rows.count):
+            spectrum = self.fit(rows, lambda _: alphas[0])
+        elif found := self._kernel(rows):
+            matrix, columns = found
+            few = source.n_features * source.n_targets * len(alphas) <= 2 * rows.count**2
+            if few and source.device is None and not len(dominant.dominant_columns(columns, alphas[0])):
+                kernel = wide.Kernel.of(matrix, columns.Y, columns.chunk.weights, columns.frame, self.options)
+                if path := kernel.path(alphas, source.layout, columns.coefficients):
+                    return path, True
+            spectrum = self._fit_wide(matrix, columns, alphas[0], careful=False)
+        else:
+            spectrum = None
+        return None if spectrum is None else (spectrum.path(alphas, source.layout), spectrum.noise == 0)
+
+    def _fit_wide(self, matrix: np.ndarray, columns: Columns, alpha: float, careful: bool) -> Spectrum:
+        spectrum = None
+        if len(largest := dominant.dominant_columns(columns, alpha)):
+            spectrum = dominant.around(largest, columns, self.options, alpha)
+        if not (spectrum or careful):
+            kernel = wide.Kernel.of(matrix, columns.Y, columns.chunk.weights, columns.frame, self.options)
+            spectrum = wide.from_columns(kernel, columns, alpha)
+        return spectrum or narrowing.carefully(columns, self.options)
 
     @cached_property
     def whole_kernel(self) -> tuple[np.ndarray, Columns] | None:

@@ -1,22 +1,20 @@
 """Held-out losses over folds. Every fold is fitted with the final model's total penalty."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from weightdecay.core.arrays import CHUNK_CELLS, slices
 from weightdecay.core.errors import InputError
-from weightdecay.core.scaling import Centre, centre, shares
 from weightdecay.core.tally import Tally, tally
-from weightdecay.exact import wide
 from weightdecay.exact.fitter import Fitter
 from weightdecay.exact.moments import Moments
 from weightdecay.exact.residuals import Piece, Scored, Scorer
-from weightdecay.exact.rowsets import as_array
+from weightdecay.exact.shared_kernel import from_shared_kernel
 from weightdecay.exact.source import Job, join
-from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Frame, Path
-from weightdecay.exact.splits import Folds, Split
+from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Path
+from weightdecay.exact.splits import Folds
 
 _WAITING_BYTES = 2**27  # of fitted folds that wait to share one pass over their test rows
 
@@ -49,18 +47,18 @@ def _fold_scores(fitter: Fitter, folds: Folds, alphas: np.ndarray) -> Iterator[t
     waiting: dict[int, Job] = {}
     waiting_bytes = 0
     for number, split in enumerate(folds.splits):
-        if scored := _from_shared_kernel(fitter, split, alphas):
+        if scored := from_shared_kernel(fitter, split, alphas):
             yield number, _FoldScore.of_rows(scored)
         else:
-            spectrum = fitter.fit(split.train, lambda _: alphas[0])
-            if spectrum is None:
+            fitted = fitter.path(split.train, alphas)
+            if fitted is None:
                 raise _weightless("training", number)
-            path, fast = spectrum.path(alphas, source.layout), spectrum.noise > 0
-            summarized = fast and spectrum.hat is None and len(folds.blocks) > 1
+            path, exact = fitted
+            summarized = not (exact or fitter.is_wide(split.train.count)) and len(folds.blocks) > 1
             if summarized and (score := _from_block(fitter, number, path)):
                 yield number, score
             else:
-                scorer = Scorer.of(path, split.test.count, not fast, fitter.sampling)
+                scorer = Scorer.of(path, split.test.count, exact, fitter.sampling)
                 waiting[number] = Job(scorer, scorer.chunk_rows, split.test.rows)
                 waiting_bytes += path.basis.nbytes
         if waiting and (waiting_bytes > _WAITING_BYTES or number == len(folds.splits) - 1):
@@ -117,47 +115,3 @@ def _loss_from_moments(path: Path, test: Moments) -> np.ndarray | None:
             return None
         loss[targets] = squares / test.means.weight
     return loss
-
-
-def _from_shared_kernel(fitter: Fitter, split: Split, alphas: np.ndarray) -> Scored | None:
-    """Without scaling inside the fold, a wide fold's kernel is a block of the whole one."""
-    source, options = fitter.source, fitter.options
-    if options.standardize or not fitter.is_wide(split.train.count) or source.n_rows > 2 * split.train.count:
-        return None
-    assert fitter.whole_kernel is not None
-    kernel, columns = fitter.whole_kernel
-    chunk = replace(columns.chunk, X=kernel)
-    position = np.full(source.n_rows, -1)
-    position[chunk.numbers] = np.arange(len(chunk))
-    train, test = (position[as_array(part.rows.within(0, source.n_rows))] for part in (split.train, split.test))
-    train, test = train[train >= 0], test[test >= 0]
-    if len(train) == 0 or len(test) == 0:
-        return None
-
-    fitted, held_out = chunk.take(train), chunk.take(test)
-    block, across, weights = fitted.X[:, train], held_out.X[:, train], fitted.weights
-    Y, x_centre, y_centre = fitted.Y, Centre.zero(len(train)), Centre.zero(source.n_targets)
-    if options.fit_intercept:
-        share = shares(len(train), weights)
-        Y, y_centre = centre(Y, weights)
-        across -= block @ share
-        across -= (across @ share)[:, None]
-    frame = Frame(
-        len(train),
-        float(len(train) if weights is None else weights.sum()),
-        x_centre,
-        y_centre,
-        np.ones(len(train)),
-        True,
-    )
-
-    def is_null(vectors: np.ndarray) -> bool:
-        spread_out = np.zeros((len(chunk), vectors.shape[1]))
-        np.add.at(spread_out, train, vectors)
-        return wide.annihilates(columns, spread_out)
-
-    spectrum = wide.from_kernel(block, Y, weights, frame, options, alphas[0], source.device, is_null)
-    if spectrum is None:
-        return None
-    scorer = Scorer.of(spectrum.path(alphas, source.layout), len(test), False, fitter.sampling)
-    return scorer(replace(held_out, X=across))

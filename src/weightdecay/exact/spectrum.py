@@ -70,6 +70,13 @@ class Path(LinearPath):
         coef = (self.z[:, targets] * self.gain[:, index]).T @ self.basis.T
         return coef, self.frame.y.mean[targets] - coef @ self.frame.x.mean
 
+    @staticmethod
+    def spanned(layout: Layout, frame: Frame, basis: np.ndarray, curves: np.ndarray) -> "Path":
+        """Each target in turn has K columns of `basis`, which `curves` (K, A) mix into its models."""
+        n_targets = len(frame.y.origin)
+        of_target = np.eye(n_targets).repeat(len(curves), axis=0)
+        return Path(layout, frame.scale, frame, basis, of_target, np.tile(curves, (n_targets, 1)))
+
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
@@ -115,9 +122,7 @@ class Spectrum:
         if rank <= count:
             return Path(layout, frame.scale, frame, self.basis(np.eye(rank)), z, gain)
         # The models span fewer directions than the data, so those become the basis.
-        basis = self.basis((z[:, :, None] * narrow[:, None]).reshape(rank, count))
-        of_target = np.eye(n_targets).repeat(len(curves), axis=0)
-        return Path(layout, frame.scale, frame, basis, of_target, np.tile(curves, (n_targets, 1)))
+        return Path.spanned(layout, frame, self.basis((z[:, :, None] * narrow[:, None]).reshape(rank, count)), curves)
 
 
 def few_curves(gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

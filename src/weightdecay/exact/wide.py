@@ -1,76 +1,108 @@
-"""At least as many features as rows: factorize the n × n kernel, or carefully, the rotated columns."""
+"""At least as many features as rows: the fast route factorizes the n × n kernel."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from weightdecay.core.arrays import slices
-from weightdecay.core.backend import eigh, is_sparse
-from weightdecay.core.checks import require_memory
+from weightdecay.core.arrays import Layout
+from weightdecay.core.backend import eigh
 from weightdecay.core.scaling import column_squares, shares
 from weightdecay.exact import careful
 from weightdecay.exact.columns import Columns
-from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Frame, Hat, Options, Spectrum
+from weightdecay.exact.spectrum import EPSILON, TOLERANCE, Frame, Hat, Options, Path, Spectrum
 
-_OCTAVES_PER_GROUP = 8  # columns within this many doublings of each other may be mixed by a rotation
-_PANEL = 64
-_SPARSE_PIECE = 8  # columns per row that are made dense at once
-
-Expand = Callable[[np.ndarray], np.ndarray]
+_FEWEST_ROWS, _ROWS_PER_MODEL = 1000, 2  # with fewer, an eigendecomposition is the cheaper
 
 
-def from_kernel(
-    kernel: np.ndarray,
-    Y: np.ndarray,
-    weights: np.ndarray | None,
-    frame: Frame,
-    options: Options,
-    least_alpha: float,
-    device: Any,
-    is_null: Callable[[np.ndarray], bool],
-) -> Spectrum | None:
-    """The fast route, or None where the gate forbids it. The basis multiplies kernel rows, not features.
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Centred and weighted. The intercept has the eigenvalue -`usual`, which keeps it apart from the data's."""
 
-    Repeated rows give eigenvalues of zero. `is_null` confirms on the data that they are truly so.
-    """
-    n_rows = len(kernel)
-    share = shares(n_rows, weights)
-    root = np.sqrt(share * frame.weight)
-    size = 0.0
-    if options.fit_intercept:
-        means = kernel @ share
-        size = frame.weight * abs(means @ share)  # what centring cancels still counts towards the rounding
-        means -= (means @ share) / 2
-        # Giving the intercept a negative eigenvalue keeps it apart from every direction of the data.
-        means += kernel.diagonal() @ share / (2 * n_rows) or 1.0
-        kernel = kernel - means[:, None]
-        kernel -= means
-    if weights is not None:
-        kernel = kernel * root[:, None] * root
-    s, U = eigh(kernel, device)
-    noise = EPSILON * max(s[-1], -s[0], size)
-    s, U = s[int(options.fit_intercept) :], U[:, int(options.fit_intercept) :]
-    if len(s) == 0 or s[-1] <= noise:
-        return None
-    if options.fit_intercept and weights is not None:  # a heavy row's entries of U are small, but err like the rest
-        noise /= np.sqrt(np.vecdot(U, U).min()) + EPSILON
+    matrix: np.ndarray
+    Y: np.ndarray  # centred and weighted
+    root: np.ndarray  # of each row's weight
+    frame: Frame
+    n_apart: int  # directions with that eigenvalue
+    usual: float
+    cancelled: float  # what centring cancels still counts towards the rounding
+    room: float  # the least share of any row that lies outside those directions
 
-    n_null = 0
-    if not noise < TOLERANCE * (s[0] + least_alpha):
-        n_null = int(s.searchsorted(100 * noise))
-        if not (0 < n_null < len(s) and noise < TOLERANCE * s[n_null] and is_null(root[:, None] * U[:, :n_null])):
+    @staticmethod
+    def of(matrix: np.ndarray, Y: np.ndarray, weights: np.ndarray | None, frame: Frame, options: Options) -> "Kernel":
+        share = shares(len(matrix), weights)
+        root = np.sqrt(share * frame.weight)
+        usual = matrix.diagonal() @ share * frame.weight / len(matrix) or 1.0
+        cancelled, room = 0.0, 1.0
+        if options.fit_intercept:
+            means = matrix @ share
+            cancelled, room = frame.weight * abs(means @ share), 1.0 if weights is None else np.sort(share)[:-1].sum()
+            means += (usual / frame.weight - means @ share) / 2
+            matrix = matrix - means[:, None]
+            matrix -= means
+        if weights is not None:
+            matrix = matrix * root[:, None] * root
+        return Kernel(matrix, root[:, None] * Y, root, frame, int(options.fit_intercept), usual, cancelled, room)
+
+    def noise(self, largest: float) -> float:
+        """How far rounding can move an eigenvalue. A heavy row's entries are small, but err like the rest."""
+        return EPSILON * max(largest, self.usual, self.cancelled) / (self.room**0.5 + EPSILON)
+
+    def spectrum(self, least_alpha: float, device: Any, is_null: Callable[[np.ndarray], bool]) -> Spectrum | None:
+        """None where the gate forbids it. The basis multiplies kernel rows, not features.
+
+        Repeated rows give eigenvalues of zero. `is_null` confirms on the data that they are truly so.
+        """
+        s, U = eigh(self.matrix, device)
+        s, U, root = s[self.n_apart :], U[:, self.n_apart :], self.root[:, None]
+        if len(s) == 0 or s[-1] <= EPSILON * max(self.usual, self.cancelled):
             return None
-    z = U.T @ (root[:, None] * Y)
-    s = np.maximum(s[n_null:], noise)
-    hat = Hat(U[:, n_null:], U[:, :n_null], z[:n_null], 100 * noise / s[0])
+        noise, n_null = self.noise(s[-1]), 0
+        if not noise < TOLERANCE * (s[0] + least_alpha):
+            n_null = int(s.searchsorted(100 * noise))
+            if not (0 < n_null < len(s) and noise < TOLERANCE * s[n_null] and is_null(root * U[:, :n_null])):
+                return None
+        z = U.T @ self.Y
+        s = np.maximum(s[n_null:], noise)
+        hat = Hat(U[:, n_null:], U[:, :n_null], z[:n_null], 100 * noise / s[0])
 
-    def basis(matrix: np.ndarray) -> np.ndarray:
-        return root[:, None] * (hat.U @ (matrix / s[:, None]))
+        def basis(matrix: np.ndarray) -> np.ndarray:
+            return root * (hat.U @ (matrix / s[:, None]))
 
-    return Spectrum(frame, s, z[n_null:], column_squares(hat.null_z), basis, noise, hat)
+        return Spectrum(self.frame, s, z[n_null:], column_squares(hat.null_z), basis, noise, hat)
+
+    def path(self, alphas: np.ndarray, layout: Layout, convert: Callable[[np.ndarray], np.ndarray]) -> Path | None:
+        """As `spectrum`'s path, or None where that should be asked instead. `convert` takes weights on kernel rows.
+
+        A fold needs no eigenvectors. Once the kernel is tridiagonal, which is a third of the work of
+        finding them, each strength costs O(n).
+        """
+        n_rows, n_targets = self.Y.shape
+        if n_rows < max(_FEWEST_ROWS, _ROWS_PER_MODEL * n_targets * len(alphas)):
+            return None
+        from scipy.linalg import blas, eigvalsh_tridiagonal, lapack
+
+        # The intercept's eigenvalue turns positive. The centred targets have no part in it.
+        matrix = blas.dsyr(2 * self.n_apart * self.usual / self.frame.weight, self.root, lower=True, a=self.matrix.T)
+        work = int(lapack.dsytrd_lwork(n_rows, lower=True)[0])
+        reflectors, diagonal, beside, factors, _ = lapack.dsytrd(matrix, lower=True, lwork=work, overwrite_a=True)
+        least, largest = (
+            eigvalsh_tridiagonal(diagonal, beside, "i", (end, end), check_finite=False)[0] for end in (0, n_rows - 1)
+        )
+        if not self.noise(largest) < TOLERANCE * (least + alphas[0]):
+            return None
+        reflectors = np.asfortranarray(reflectors[1:, :-1])
+
+        def rotated(values: np.ndarray, way: str) -> np.ndarray:
+            below, _, _ = lapack.dormqr("L", way, reflectors, factors, values[1:], 64 * (values.shape[1] + 65))
+            return np.vstack([values[:1], below])
+
+        right = rotated(self.Y, "T")
+        solved = np.stack([lapack.dptsv(diagonal + alpha, beside, right)[2] for alpha in alphas], axis=2)
+        of_rows = self.root[:, None] * rotated(solved.reshape(n_rows, -1), "N")
+        return Path.spanned(layout, self.frame, convert(of_rows), np.eye(len(alphas), len(alphas) + 1))
 
 
 def annihilates(columns: Columns, vectors: np.ndarray) -> bool:
@@ -81,84 +113,11 @@ def annihilates(columns: Columns, vectors: np.ndarray) -> bool:
     return bool((np.abs(products) <= limit[:, None]).all())
 
 
-def from_columns(kernel: np.ndarray, columns: Columns, options: Options, least_alpha: float) -> Spectrum | None:
+def from_columns(kernel: Kernel, columns: Columns, least_alpha: float) -> Spectrum | None:
     """The fast route, with a basis that gives coefficients."""
-    is_null = partial(annihilates, columns)
-    weights, frame = columns.chunk.weights, columns.frame
-    dual = from_kernel(kernel, columns.Y, weights, frame, options, least_alpha, columns.device, is_null)
+    dual = kernel.spectrum(least_alpha, columns.device, partial(annihilates, columns))
     if dual is None:
         return None
     of_rows = dual.basis
     assert callable(of_rows)
-    return replace(dual, basis=lambda matrix: columns.transposed_product(of_rows(matrix)) / frame.scale[:, None])
-
-
-def carefully(columns: Columns, options: Options) -> Spectrum:
-    chunk, frame = columns.chunk, replace(columns.frame, near_zero=False)
-    (n_rows, width), sparse = chunk.X.shape, is_sparse(chunk.X)
-    require_memory(8 * n_rows * (width * (0.5 if sparse else 2.5) + 30 * n_rows), "The careful route on data this wide")
-    A, sizes, expand = _narrowed(columns.dense, columns.norms, n_rows, _SPARSE_PIECE * n_rows if sparse else None)
-    root = np.ones(n_rows) if chunk.weights is None else np.sqrt(chunk.weights)
-    factors = careful.factorize(
-        root[:, None] * A,
-        root[:, None] * columns.Y,
-        root if options.fit_intercept else None,
-        careful.rank_tolerance(n_rows, min(width, 4096)),
-        sizes,
-    )
-
-    def basis(matrix: np.ndarray) -> np.ndarray:
-        return expand(factors.basis @ matrix) / frame.scale[:, None]
-
-    return Spectrum(frame, factors.s, factors.z, column_squares(factors.hat.null_z), basis, hat=factors.hat)
-
-
-def _narrowed(
-    read: Callable[[np.ndarray], np.ndarray], norms: np.ndarray, n_rows: int, piece: int | None
-) -> tuple[np.ndarray, np.ndarray, Expand]:
-    """Fewer columns with the same kernel, their sizes, and the map from their coefficients to the features'.
-
-    The penalty doesn't see a rotation, so each group of columns of like size is rotated into n columns.
-    With a `piece` size, only that many columns are dense at once, and their rotation is found again when needed.
-    """
-    live = np.flatnonzero(norms)
-    level = np.log2(norms.max(initial=0) / norms[live]) // _OCTAVES_PER_GROUP
-    groups = [live[level == value] for value in np.unique(level)]
-    pieces = [group[part] for group in groups for part in slices(len(group), piece or len(group))]
-    blocks, sizes, rotations = [np.zeros((n_rows, 0))], [np.zeros(0)], []
-    for members in pieces:
-        if len(members) <= 2 * n_rows:
-            block, size, rotation = read(members), norms[members], None
-        else:
-            rotation = _rotation(read(members))
-            block, size = (
-                np.triu(rotation[0][:n_rows]).T,
-                np.full(n_rows, np.linalg.norm(norms[members]) / n_rows**0.5),
-            )
-        blocks.append(block)
-        sizes.append(size)
-        rotations.append(None if piece else rotation)
-
-    def expand(narrow: np.ndarray) -> np.ndarray:
-        from scipy.linalg import lapack
-
-        full, start = np.zeros((len(norms), narrow.shape[1])), 0
-        for members, size, rotation in zip(pieces, sizes[1:], rotations, strict=True):
-            part = np.zeros((len(members), narrow.shape[1]), order="F")
-            part[: len(size)] = narrow[start : start + len(size)]
-            if len(size) < len(members) and part.size:
-                part, _ = lapack.dgemqrt(*(rotation or _rotation(read(members))), part, overwrite_c=True)
-            full[members], start = part, start + len(size)
-        return full
-
-    A, all_sizes = np.hstack(blocks), np.concatenate(sizes)
-    if piece is None:
-        return A, all_sizes, expand
-    narrower, all_sizes, first = _narrowed(lambda members: A[:, members], all_sizes, n_rows, None)
-    return narrower, all_sizes, lambda narrow: expand(first(narrow))
-
-
-def _rotation(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    from scipy.linalg import lapack
-
-    return lapack.dgeqrt(min(_PANEL, len(block)), block.T, overwrite_a=True)[:2]
+    return replace(dual, basis=lambda matrix: columns.coefficients(of_rows(matrix)))
