@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from weightdecay.core.arrays import Layout, Names, require_finite, slices
-from weightdecay.core.backend import Array, host, on_device
+from weightdecay.core.backend import Array, host, is_sparse, on_device
 from weightdecay.core.checks import require_memory
 from weightdecay.core.progress import Callback, Progress
 from weightdecay.core.threads import in_threads, single_threaded_blas, thread_count
@@ -18,6 +18,7 @@ from weightdecay.exact.rowsets import Everything, RowSet, as_array
 _THREADED_WORK = 3 * 10**7  # multiply-adds in a pass
 _PART_WORK = 10**10  # a thread's share between two looks at Ctrl-C
 _WIDEST_THREADED = 1500  # features; past this each thread's own p × p sums cost more than BLAS's threads
+_SPARSE_COST = 10  # of a filled cell, against a dense one
 _DEVICE_CHUNK_CELLS = 2**26
 
 
@@ -157,10 +158,12 @@ class Source(ABC):
 def run_in_memory(jobs: Sequence[Job], device: Any, data: Chunk, callback: Callback | None = None) -> tuple[Any, ...]:
     """Like `run_on_part`, on all cores where that pays."""
     n_features = data.X.shape[1]
-    work = len(data) * (n_features + 32) * (n_features + 32 + 8 * data.Y.shape[1])
+    sparse = is_sparse(data.X)
+    filled = _SPARSE_COST * data.X.nnz // max(len(data), 1) if sparse else n_features
+    work = len(data) * (filled + 32) * (n_features + 32 + 8 * data.Y.shape[1])
     if device is not None or work <= _THREADED_WORK:
         return run_on_part(jobs, device, data)
-    threaded = n_features <= _WIDEST_THREADED
+    threaded = n_features <= _WIDEST_THREADED * (3 if sparse else 1)  # SciPy's sparse products use one core
     wave = thread_count() if threaded else 1
     n_parts = wave * max(1, min(work // (wave * _PART_WORK), len(data) // (wave * 8192)))
     parts = list(slices(len(data), -(-len(data) // n_parts)))
