@@ -66,7 +66,8 @@ def test_mapped_from_disk(case, tmp_path):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_tensors(case, device):
+def test_tensors(case, device, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "__array__", None)  # as on a card, NumPy can't read a tensor unasked
     X, Y, options, expected = case
     for features in (X, torch.tensor(X, device=device, requires_grad=True), sparse.csr_array(X)):
         assert_same(sweep_exact(features, torch.tensor(Y, device=device), device=device, **options), expected)

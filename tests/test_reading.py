@@ -56,6 +56,7 @@ FORMS = {
     "empty columns": "".join(f",{line},,\n" for line in CSV.splitlines()),
     "trailing separators": CSV.replace("\n", ",\n").replace("price,", "price"),
     "titles": "House prices, 2021\nprice\n,,,,,\n" + CSV,
+    "units": CSV.replace("\n", "\nm²,-,,,,$\n", 1),
     "sep line": "sep=;\n" + csv({"sep": ";"}),
     "footnote": CSV + "\nSource: the land registry\n",
     "total row": CSV + f"{CLEAN.area.sum()},{CLEAN.rooms.sum()},Total,,,{CLEAN.price.sum()}\n",
@@ -172,6 +173,14 @@ def damaged(row, column, value):
 def test_the_cause_is_named(content, message, tmp_path):
     with pytest.raises(InputError, match=message):
         fit(tmp_path, content)
+
+
+def test_predict_skips_units_and_matches_accents_however_they_are_stored(tmp_path):
+    model = fit(tmp_path, csv(town=CLEAN.town + "\u00e9")).model
+    (tmp_path / "new.csv").write_bytes(csv(town=CLEAN.town + "e\u0301").replace("\n", "\n-,-,,,,$\n", 1).encode())
+    with pytest.warns(UserWarning, match="^Skipped 1 row") as notices:
+        assert_allclose(model.predict(tmp_path / "new.csv"), model.predict(tmp_path / "t.csv"))
+    assert len(notices) == 1
 
 
 def test_a_model_remembers_its_decimal_mark_and_the_option_reaches_frames(tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -148,5 +149,5 @@ def level_key(text: str) -> str:
     """Spellings of one level share a key: 020 and 20.0, North and NORTH. Aa and AA stay apart, as short codes must."""
     if re.fullmatch(r"[-+]?\d+(?:[.,]0)?", text):
         return re.sub(r"^\+?0*(?=\d)|[.,]0$", "", text)
-    words = " ".join(text.split())
+    words = " ".join(unicodedata.normalize("NFC", text).split())
     return words.casefold() if len(words) > 2 or words.lower() == "no" else words

@@ -58,7 +58,7 @@ class Gaps:
 
     missing: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
-    skipped_rows: int = 0  # blank ones, and a footer
+    skipped_rows: int = 0  # blank ones, units and a footer
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,7 +57,8 @@ class Dialect:
     decimal: str
     names: list[str]
     text_names: frozenset[str]  # columns that don't start as plain numbers
-    header_lines: int  # up to and including the header
+    header_lines: int  # up to and including the header, and its row of units if it has one
+    has_units: bool
 
 
 def records(lines: Sequence[str], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -102,13 +103,29 @@ def sniff(lines: list[str], source: str, wanted: Sequence[str], options: ReadOpt
     if not keys & set(map(name_key, labels)) and all(_PLAIN_NUMBER.fullmatch(label) for label in labels):
         raise InputError(f"{source} has no header: row {header_lines} holds only numbers. Add a row of names.")
 
+    if has_units := _starts_with_units([row for _, row in body]):
+        (header_lines, _), *body = body
     # Notes and a row of totals say nothing of the columns' types.
     data = [row for _, row in body if len(names) < 3 or sum(map(bool, row)) > 1]
     data = data[:-3] + [row for row in data[-3:] if not any(map(TOTAL.fullmatch, row[:50]))]
     columns = [{row[index] for row in data if index < len(row)} for index in range(len(names))]
     decimal = options.decimal or _decimal_mark(columns, names, separator, source, options.training_decimal)
     text_names = frozenset(name for name, seen in zip(names, columns, strict=True) if not _all_plain(seen, decimal))
-    return Dialect(separator, decimal, names, text_names, header_lines)
+    return Dialect(separator, decimal, names, text_names, header_lines, has_units)
+
+
+def _starts_with_units(rows: list[list[str]]) -> bool:
+    """Whether the first row has words such as kg above the columns of numbers, and not one number."""
+    if len(rows) < 2 or any(cell[:1].isdigit() or cells.bare_digits(cell) for cell in rows[0]):
+        return False
+    above_numbers = []
+    for index, cell in enumerate(rows[0]):
+        below = [row[index] for row in rows[1:20] if index < len(row) and not cells.is_missing(row[index])]
+        if below and all(map(cells.bare_digits, below)):
+            above_numbers.append(cell)
+        elif not cells.is_missing(cell) and cell in below:  # a level, so this row is data
+            return False
+    return len(above_numbers) > 1 and not all(cells.is_missing(cell) or "inf" in cell.lower() for cell in above_numbers)
 
 
 def _has_row_names(body: list[tuple[int, list[str]]], lines: list[str]) -> bool:

@@ -60,6 +60,7 @@ class TableModel:
             data, [column.name for column in self.encoder.columns], replace(options, training_decimal=self.decimal)
         )
         encoder, kept = matched(self.encoder, table, options), find_columns(keep, table.names, table.source)
+        gaps.skipped_rows += table.units_rows
 
         def blocks() -> Iterator[tuple[Block, np.ndarray]]:
             for block in table.blocks(encoder.text_names | set(kept), keep=False):
@@ -119,7 +120,7 @@ def describe_gaps(gaps: Gaps) -> list[str]:
             where = listing([f"{name} ({count:,})" for name, count in counts.most_common()])
             notices.append(f"{counted(counts.total(), noun)} {remedy}: {where}.")
     if gaps.skipped_rows:
-        notices.append(f"Skipped {counted(gaps.skipped_rows, 'row')} that held only blanks, totals or notes.")
+        notices.append(f"Skipped {counted(gaps.skipped_rows, 'row')} that held only blanks, units, totals or notes.")
     return notices
 
 

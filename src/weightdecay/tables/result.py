@@ -119,6 +119,8 @@ def _summary(prepared: Prepared, n_rows: int) -> list[str]:
     schema, n_read = prepared.schema, prepared.survey.n_read
     features = f"{counted(len(prepared.encoder.features), 'feature')} from {counted(len(schema.columns), 'column')}"
     lines = [f"Read {counted(n_read, 'row')} of {prepared.table.name}: {features}."]
+    if prepared.table.units_rows:
+        lines.append("Skipped the row of units under the header.")
     if prepared.survey.footer_rows:
         lines.append(f"Skipped {counted(prepared.survey.footer_rows, 'row')} of totals or notes at the end.")
     if n_rows < n_read:

@@ -67,6 +67,7 @@ class Table:
             raise InputError(f"data must be a DataFrame or a path, not {type(data).__name__}.")
         self.names: list[str] = self._files[0].names
         self.decimal = self._files[0].dialect.decimal if isinstance(self._files[0], DelimitedFile) else "."
+        self.units_rows = sum(isinstance(file, DelimitedFile) and file.dialect.has_units for file in self._files)
         for file in self._files[1:]:
             find_columns(self.names, file.names, file.source)
             find_columns(file.names, self.names, self._files[0].source)
