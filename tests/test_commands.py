@@ -57,7 +57,7 @@ def test_the_commands_need_no_extra(table, tmp_path):
     script = """
 import sys
 sys.modules.update(torch=None, dask=None, distributed=None, pyarrow=None)
-from weightdecay.cli import app
+from weightdecay.cli.app import app
 for line in ("demo", "train t.csv --target price", "fit t.csv --target price --out m", "predict m t.csv"):
     assert not app(line.split(), standalone_mode=False)
 from weightdecay import sweep_torch

@@ -1,40 +1,24 @@
-"""The `weightdecay` command. Each command imports its engine when it runs, so `--help` loads nothing heavy."""
+"""The `weightdecay` command: its process, and how it ends."""
 
 import io
+import signal
 import sys
-from typing import Annotated
 
-import typer
-
-from weightdecay.cli import demo, fit, predict, train
 from weightdecay.core.errors import InputError, MissingExtraError
 from weightdecay.core.text import printable
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo.demo, train.train, fit.fit, predict.predict):
-    app.command()(command)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        import weightdecay
-
-        print(weightdecay.__version__)
-        raise typer.Exit
-
-
-@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
-def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    """Find the right weight decay for a model, and see what it does."""
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    sys.stderr = sys.stderr or io.StringIO()  # if it is closed, `print` would send notices into the results
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
     try:
+        from weightdecay.cli.app import app
+
         app(prog_name="weightdecay")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except (InputError, MissingExtraError) as error:
         _fail(str(error))
     except OSError as error:

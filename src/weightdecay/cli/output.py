@@ -30,7 +30,12 @@ def _finite(value: Any) -> Any:
 
 def save(contents: dict[str, bytes], out: Path | None, purpose: str) -> Path:
     folder = new_folder(purpose) if out is None else out
-    write_files(folder, contents)
+    try:
+        write_files(folder, contents)
+    except BaseException:
+        if out is None and not any(folder.iterdir()):
+            folder.rmdir()
+        raise
     return folder
 
 

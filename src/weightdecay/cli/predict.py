@@ -34,6 +34,8 @@ def predict(
 
     if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
         raise InputError(f"predict writes CSV, so --out can't be a {out.suffix} file.")
+    if out is None and sys.stdout is None:
+        raise InputError("Standard output is closed. Name a file with --out.")
     saved, gaps = load_model(model), Gaps()
     options = ReadOptions(encoding, sheet, separator, decimal, header_row, date_order)
     kept, blocks = saved.predict_blocks(data, options, gaps, keep or [])
@@ -42,10 +44,8 @@ def predict(
         out.parent.mkdir(parents=True, exist_ok=True)
 
     names = [*kept, *(f"{target} (predicted)" if target in kept else target for target in saved.targets)]
-    pending, done = (
-        csv_text([map(inert, names)]),
-        0,
-    )  # the header waits, so that early bad input prints nothing
+    # The header waits, so that early bad input prints nothing.
+    pending, done = csv_text([map(inert, names)]), 0
     with (
         nullcontext(sys.stdout.buffer) if out is None else whole_file(out) as stream,
         ProgressBar() as show,

@@ -25,9 +25,17 @@ _BLOCK_ROWS, _LONG_BLOCK_ROWS = 8, 32
 def compiled(function: Callable[..., Any]) -> Any:
     # Threads come from our own pool: Numba's fallback threading layer aborts under concurrent calls.
     try:
-        return numba.njit(function, cache=True, nogil=True)
+        kernel = numba.njit(function, cache=True, nogil=True)
     except RuntimeError:  # no folder that Numba can write to
-        return numba.njit(function, nogil=True)
+        kernel = numba.njit(function, nogil=True)
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return kernel(*arguments)
+        except OSError:  # a full disk: Numba keeps what it has compiled before it tries to save it
+            return kernel(*arguments)
+
+    return call
 
 
 @register_jitable

@@ -19,7 +19,7 @@ class ProgressBar:
     """
 
     def __init__(self) -> None:
-        self._on_terminal = sys.stderr.isatty()
+        self._on_terminal = sys.stderr is not None and sys.stderr.isatty()
         self._due: float | None = None
         self._bar: Any = None
 

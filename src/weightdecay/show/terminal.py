@@ -35,7 +35,10 @@ def aligned(rows: list[list[str]]) -> str:
 
 def screen(sweep: Sweep) -> str:
     assert sweep.origin is not None and isinstance(sweep.models, LinearPath)
-    scores = aligned(digest.score_table(sweep)[: _TARGETS + 1])
+    table = digest.score_table(sweep)[: _TARGETS + 1]
+    scores = aligned(table)
+    if cell_len(scores.partition("\n")[0]) > get_terminal_size().columns and len(table) < len(table[0]) - 1:
+        scores = aligned([list(row) for row in zip(*table, strict=True)])
     if sweep.n_targets > _TARGETS:
         scores += f"\n  ({sweep.n_targets - _TARGETS} more targets are in the report)"
     sections = [
