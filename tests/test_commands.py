@@ -11,8 +11,9 @@ import torch
 from numpy.testing import assert_allclose
 from oracles import houses, refits
 
-from weightdecay import fit_table, load_model, synthetic, textbook
+from weightdecay import fit_table, load_model, sweep_exact, synthetic, textbook
 from weightdecay.core import files
+from weightdecay.exact import careful
 
 
 @pytest.fixture
@@ -210,3 +211,21 @@ def test_wine_by_training(run, shared):
     found = run("train", shared("data/winequality-red.csv"), "--target", "quality", "--json").json
     assert min(found["valid_loss"]) ** 0.5 == pytest.approx(0.65, abs=0.02)
     assert_allclose(found["valid_loss"], found["exact"]["valid_loss"], rtol=0.03)
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("cv", [None, 5])
+@pytest.mark.parametrize(("n_levels", "lone"), [(4, 0), (4, 2), (250, 0), (250, 30)])
+def test_categories_give_the_answer_of_their_one_hot_matrix(n_levels, lone, cv, standardize, monkeypatch):
+    rng, n = np.random.default_rng(0), 2000
+    level = np.r_[np.arange(n - lone) % n_levels, n_levels + np.arange(lone)]
+    frame = pd.DataFrame({"x": rng.normal(size=n), "a": [f"L{i:03}" for i in level], "b": rng.choice(list("pqr"), n)})
+    y = frame.x + rng.normal(size=level.max() + 1)[level] + rng.normal(size=n)
+    options = {"cv": cv, "standardize": standardize}
+    found = fit_table(frame.assign(y=y), "y", **options).sweep
+    assert ("fast" in found.settings["route"]) == (not lone or cv is not None)
+    monkeypatch.setattr(careful, "_FEWEST_SQUARED", n)
+    expected = sweep_exact(pd.get_dummies(frame), y, **options)
+    for name in ("decays", "valid_loss", "train_loss", "weight_norm", "dof"):
+        assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-8, err_msg=name)
+    assert_allclose(found.model(0).coef[0], expected.model(0).coef, atol=1e-8)

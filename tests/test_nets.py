@@ -23,6 +23,11 @@ STRATEGIES = ["stacked", "loop"]
 DECAYS = [0, 0.1, 2]
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def data(n=43, seed=0):
     X = torch.randn(n, 6, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
     return X, X[:, :3].argmax(1)
@@ -331,9 +336,9 @@ def test_lazy_layers_and_sparse_gradients():
     assert nn.parameter.is_lazy(lazy[0].weight)
     model = nn.Sequential(nn.Embedding(3, 4, sparse=True), nn.Linear(4, 3))
     pair = (data()[1],) * 2
-    assert (
-        run(model, pair, valid=pair, optimizer="sgd", decay_filter=lambda name, p: name == "1.weight").best_decay == 0
-    )
+    sweep = run(model, pair, valid=pair, optimizer="sgd", decay_filter=lambda name, p: name == "1.weight")
+    assert not torch.equal(sweep.model()[0].weight, model[0].weight)
+    assert (np.diff(sweep.weight_norm) < 0).all()
 
 
 ORIGINAL = build(mlp)

@@ -3,10 +3,10 @@
 import dask.array as da
 import numpy as np
 import pytest
-from hard_inputs import EDITS, duplicate_row, hard_input
+from hard_inputs import EDITS, duplicate_row, hard_input, level_seen_once
 from numpy.testing import assert_allclose
 from oracles import refits
-from scipy import sparse
+from scipy import linalg, sparse
 from sklearn.model_selection import KFold
 
 from weightdecay import sweep_exact
@@ -88,3 +88,13 @@ def test_a_perfect_fit_has_no_negative_loss_and_ties_go_to_the_stronger():
     sweep = sweep_exact(X, X.sum(axis=1), decays=[0, 1e-20, 1e-18, 1], cv=5)
     assert sweep.best_decay == 1e-18
     assert 0 <= sweep.valid_loss[0] < 1e-28
+
+
+def test_an_svd_that_does_not_converge_is_done_the_slow_way(monkeypatch):
+    def svd(*arguments, lapack_driver="gesdd", real=linalg.svd, **options):
+        if lapack_driver == "gesdd":
+            raise linalg.LinAlgError("SVD did not converge")
+        return real(*arguments, lapack_driver=lapack_driver, **options)
+
+    monkeypatch.setattr(linalg, "svd", svd)
+    check(*hard_input(level_seen_once, (24, 5)), None, routes={"dense": ROUTES["dense"]})

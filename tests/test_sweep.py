@@ -96,7 +96,7 @@ def test_synthetic_data():
 def test_the_import_and_help_load_nothing_heavy():
     script = """
 import sys
-from weightdecay.cli import app
+from weightdecay.cli.app import app
 for command in ([], ["demo"], ["train"], ["fit"], ["predict"]):
     app([*command, "--help"], standalone_mode=False)
 assert not {"numpy", "pandas", "numba", "matplotlib", "torch", "sklearn", "scipy"} & set(sys.modules)

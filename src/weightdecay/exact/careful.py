@@ -1,4 +1,4 @@
-"""The careful factorization, which never squares the data.
+"""The careful factorization, which squares nothing that is ill-conditioned.
 
 The rank is judged on columns of equal size, so that a column's units can't hide it. The scales are then
 restored, and the singular values found to full relative accuracy.
@@ -13,6 +13,8 @@ from weightdecay.core.scaling import column_squares
 from weightdecay.exact.spectrum import EPSILON, Hat
 
 _PLAIN_SVD_RANGE = 1e-6  # the quick SVD is accurate relative to the largest singular value only
+# A large matrix whose squared singular values span less than this is squared after all, for a third of the time.
+_FEWEST_SQUARED, _SQUARED_RANGE = 200, 1e-6
 _GAP = 1e-3
 _UNLINKED = 1e-11  # of the smallest singular value
 _SEPARATING_ROUNDS = 3
@@ -99,7 +101,15 @@ def _svd(M: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _plain_svd(M: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     from scipy import linalg
 
-    left, singular, right = linalg.svd(M, full_matrices=False, check_finite=False)
+    if len(M) >= _FEWEST_SQUARED:
+        squares, left = linalg.eigh(linalg.blas.dsyrk(1.0, M), lower=False, driver="evd", check_finite=False)
+        if squares[0] > _SQUARED_RANGE * squares[-1]:
+            left, singular = left[:, ::-1], np.sqrt(squares[::-1])
+            return left, singular, M.T @ (left / singular)
+    try:
+        left, singular, right = linalg.svd(M, full_matrices=False, check_finite=False)
+    except linalg.LinAlgError:  # it can fail on many equal singular values, as a category's levels give
+        return None
     return (left, singular, right.T) if singular[-1] > _PLAIN_SVD_RANGE * singular[0] else None
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.core.arrays import slices
+from weightdecay.core.arrays import LARGEST_VALUE, slices
 from weightdecay.core.backend import Array, host, is_sparse, like, on_device
 from weightdecay.core.scaling import Centre, centre, column_squares, shares
 from weightdecay.core.sparse import centre_sparse, subtract_sparse
@@ -96,7 +96,7 @@ def kernel_of(chunk: Chunk, options: Options, device: Any) -> tuple[np.ndarray, 
             return host(D @ D.T)
 
     kernel = _over_blocks(block_kernel, X, device)
-    if not np.isfinite(variance.sum() + kernel.trace()):
+    if not n_rows * variance.sum() + kernel.trace() < LARGEST_VALUE**2:
         chunk.require_finite()
     scale = options.scale_of(variance, 1.0)
     if options.fit_intercept:

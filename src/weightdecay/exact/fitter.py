@@ -76,7 +76,7 @@ class Fitter:
         if self.is_wide(rows.count):
             found = self.whole_kernel if rows is self.all_rows else self._kernel(rows)
             return found and self._fit_wide(*found, least_alpha(found[1].frame.weight), careful)
-        if not (careful or (self.options.collinear and least_alpha(1.0) == 0)):
+        if not (careful or (self.options.lone_rows and least_alpha(1.0) == 0)):
             moments = self._summary(rows, Moments.of, lambda: self._block_moments)
             if moments is None:
                 return None

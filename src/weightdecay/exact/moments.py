@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weightdecay.core.arrays import LARGEST_VALUE
 from weightdecay.core.backend import Array, host, is_sparse, like
 from weightdecay.core.scaling import Centre, centre, column_squares
 from weightdecay.core.sparse import centre_sparse, scale_rows
 from weightdecay.exact.source import Chunk
 
-_PANEL = 32  # LAPACK's block size
+_NARROWEST_PANEL, _PANELS = 32, 16  # LAPACK's block size, and the most blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ class Moments:
         moments = Moments(_means(chunk, x_centre, y_centre), host(X.T @ X), host(X.T @ Y), column_squares(Y))
         if is_sparse(X):
             moments.xx[:] -= np.outer(moments.means.weight * pending, pending)
-        if not np.isfinite(moments.xx.trace() + moments.yy.sum()):
+        if not moments.xx.trace() + moments.yy.sum() < LARGEST_VALUE**2:
             chunk.require_finite()
         return moments
 
@@ -113,6 +114,6 @@ def _reduce(X: np.ndarray, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.nd
     width = X.shape[1]
     if len(X) <= width or width == 0:
         return X[:width], Y[:width], column_squares(Y[width:])
-    reflectors, factors, _ = lapack.dgeqrt(min(_PANEL, width), X, overwrite_a=True)
+    reflectors, factors, _ = lapack.dgeqrt(min(max(_NARROWEST_PANEL, width // _PANELS), width), X, overwrite_a=True)
     rotated, _ = lapack.dgemqrt(reflectors, factors, Y, trans="T")
     return np.triu(reflectors[:width]), rotated[:width].copy(), column_squares(rotated[width:])

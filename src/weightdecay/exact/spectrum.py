@@ -27,7 +27,8 @@ class Options:
     standardize: bool
     fit_intercept: bool
     scale: np.ndarray | None = None  # in place of the rows' own standard deviations
-    collinear: bool = False  # known to be, so at decay 0 the fast route is not worth a pass over the rows
+    one_hot: tuple[range, ...] = ()  # runs of features that add up to 1 in every row
+    lone_rows: bool = False  # some have leverage 1, so at decay 0 the fast route is not worth a pass over the rows
 
     def scale_of(self, squares: np.ndarray, weight: float, columns: slice = slice(None)) -> np.ndarray:
         if not self.standardize:

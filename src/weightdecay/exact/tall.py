@@ -35,7 +35,14 @@ def from_moments(moments: Moments, options: Options, least_alpha: float, device:
         return Spectrum(frame, np.zeros(0), moments.xy[:0], moments.yy, np.zeros((len(frame.scale), 0)), EPSILON)
     gram = moments.xx if len(live) == len(frame.scale) else moments.xx[np.ix_(live, live)]
     scale = frame.scale[live, None]
-    s, V = eigh(gram / scale / scale.T if options.standardize else gram, device)
+    gram = gram / scale / scale.T if options.standardize else gram
+    n_null = 0
+    if options.one_hot and options.fit_intercept:
+        gram, n_null = _set_apart(
+            gram, scale[:, 0], [live.searchsorted([run.start, run.stop]) for run in options.one_hot]
+        )
+    s, V = eigh(gram, device)
+    s, V = s[n_null:], V[:, n_null:]
     noise = EPSILON * s[-1]
     if not noise < TOLERANCE * (s[0] + least_alpha):
         return None
@@ -49,6 +56,15 @@ def from_moments(moments: Moments, options: Options, least_alpha: float, device:
     least = np.array([least_alpha])
     rounding = noise * spectrum.squared_norms(least) + EPSILON * moments.yy[:, None]
     return spectrum if (rounding <= TOLERANCE * spectrum.residual_squares(least)).all() else None
+
+
+def _set_apart(gram: np.ndarray, scale: np.ndarray, runs: list[np.ndarray]) -> tuple[np.ndarray, int]:
+    """A centred run of one-hot features adds up to zero. That direction gets a negative eigenvalue, to be dropped."""
+    gram, usual = gram.copy(), gram.diagonal().mean()
+    parts = [slice(*ends) for ends in runs if ends[1] - ends[0] > 1]
+    for part in parts:
+        gram[part, part] -= np.outer(scale[part], scale[part] * (usual / (scale[part] @ scale[part])))
+    return gram, len(parts)
 
 
 def from_triangle(triangle: Triangle, options: Options) -> Spectrum:

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -73,6 +74,11 @@ class Encoder:
     def starts(self) -> np.ndarray:
         """Where each column's features begin, and then their total."""
         return np.cumsum([0, *(len(column.features) for column in self.columns)])
+
+    @property
+    def one_hot(self) -> tuple[range, ...]:
+        """The features of each category that has one for every level."""
+        return tuple(range(start, stop) for start, stop in pairwise(self.starts.tolist()) if stop - start > 1)
 
     @cached_property
     def text_names(self) -> frozenset[str]:

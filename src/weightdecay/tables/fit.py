@@ -91,8 +91,9 @@ def fit_table(
         if test_rows:
             test_rows.match(encoder)
         scheme = forward_folds(labels, cv) if roles.time else make_scheme(source, cv, None, labels, seed)
-        collinear = any(len(column.levels) > 2 for column in encoder.columns)  # such a column's features add up to 1
-        return solve(source, scheme, Options(bool(standardize), True, collinear=collinear), grid).sweep
+        lone_rows = scheme is None and any(1 in column.counts for column in encoder.columns)
+        known = Options(bool(standardize), True, one_hot=encoder.one_hot, lone_rows=lone_rows)
+        return solve(source, scheme, known, grid).sweep
 
     with ExitStack() as stack:
         if cluster is not None:
