@@ -23,6 +23,10 @@ class Text:
     def values(self) -> list[str]:
         return [cell.strip() for cell in self.cells]
 
+    def has_gaps(self, after: int) -> bool:
+        """Whether the source held no value in a row from `after` on."""
+        return bool((self.codes[after:] == len(self.cells) - 1).any())
+
     @staticmethod
     def of(column: pd.Series) -> "Text":
         try:

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from weightdecay.core.errors import InputError
-from weightdecay.tables.block import Block, to_block
+from weightdecay.tables.block import Block, Text, to_block
 from weightdecay.tables.cells import MISSING_SPELLINGS
 from weightdecay.tables.dialect import Dialect, ReadOptions, sniff
 from weightdecay.tables.footer import footer_rows
@@ -63,7 +63,8 @@ class TextPiece:
         if b"\0" in raw:
             raise InputError(f"{self.source} holds NUL bytes, so it is damaged or not text.")
         textual = dialect.text_names | set(as_text)
-        block = self._block(raw, textual)
+        with _reading(self.source, self.encoding):
+            block = self._block(raw, textual)
         if self.is_last and (skipped := footer_rows(block)):
             # The footer's words may have made text of a number column.
             block = replace(self._block(raw, textual, int(block.rows[-skipped]) - self.first_row), footer_rows=skipped)
@@ -71,12 +72,17 @@ class TextPiece:
 
     def _block(self, raw: bytes, textual: frozenset[str], n_rows: int | None = None) -> Block:
         dialect = self.dialect
-        with _reading(self.source, self.encoding):
-            frame = self._parse(raw, [index for index, name in enumerate(dialect.names) if name in textual], n_rows)
+        text_columns = [index for index, name in enumerate(dialect.names) if name in textual]
+        types = dict.fromkeys(text_columns, object) or None
+        frame = self._parse(raw, n_rows, dtype=types, na_values=MISSING_SPELLINGS, keep_default_na=False)
         surplus = frame.iloc[:, -1].notna()
         if surplus.any():
             raise self._too_long(self.first_row - 1 + int(surplus.argmax()))
         block = to_block(frame, dialect.names, textual, self.source, self.first_row - 1, dialect.decimal)
+        # In text, NA and None may be levels. A list of such words for each column would slow every piece.
+        if gappy := [index for index in text_columns if block.texts[dialect.names[index]].has_gaps(after=1)]:
+            written = self._parse(raw, n_rows, usecols=gappy, dtype=object, na_filter=False)
+            block.texts.update({dialect.names[index]: Text.of(written[index]) for index in gappy})
         block = block.take(slice(1, None))  # less the parser's first row, which is ours
         for name in block.texts.keys() - textual:
             block.texts[name] = replace(block.texts[name], verbatim=False)
@@ -98,12 +104,9 @@ class TextPiece:
         separators = (len(self.dialect.names) - 1) * cell.count("\n")
         return separators > 1 and cell.count(self.dialect.separator) == separators
 
-    def _parse(self, raw: bytes, text_columns: list[int], n_rows: int | None) -> pd.DataFrame:
+    def _parse(self, raw: bytes, n_rows: int | None, **options: Any) -> pd.DataFrame:
         dialect = self.dialect
         width = len(dialect.names) + 1  # the spare column catches a row with too many cells
-        missing: Any = MISSING_SPELLINGS
-        if text_columns:  # there, NA and None may be levels
-            missing = dict.fromkeys(range(width), missing) | {index: [] for index in text_columns}
         separator = r"\s+" if dialect.separator == " " else dialect.separator
         # A first row of the full width stops pandas from taking a longer one's leading cells as an index.
         ruler = dialect.separator.join(['""'] * width).encode() + b"\n"
@@ -114,13 +117,11 @@ class TextPiece:
                 header=None,
                 decimal=dialect.decimal,
                 encoding=self.encoding,
-                dtype=dict.fromkeys(text_columns, object) or None,
-                na_values=missing,
-                keep_default_na=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 low_memory=False,
                 nrows=None if n_rows is None else n_rows + 1,
+                **options,
             )
         except pd.errors.ParserError as error:
             if found := re.search(r"fields in line (\d+)", str(error)):
