@@ -1,5 +1,7 @@
 """The `weightdecay` command: its process, and how it ends."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -13,6 +15,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.stderr = sys.stderr or io.StringIO()  # if it is closed, `print` would send notices into the results
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
+    # Searching the libraries' long-lived objects for cycles, and again at exit, takes a quarter of a short run.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     try:
         from weightdecay.cli.app import app
 

@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,8 @@ def report(sweep: Sweep, path: PathLike) -> Path:
     return Path(path)
 
 
-def render(sweep: Sweep) -> bytes:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -49,10 +51,14 @@ def render(sweep: Sweep) -> bytes:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"figure": figure, "printable": printable}
+    return environment.get_template("report.html")
+
+
+def render(sweep: Sweep) -> bytes:
     overview = [_picture(draw, sweep) for name, draw in available_panels(sweep).items() if name != "coefficients"]
     linear = isinstance(sweep.models, LinearPath) and not sweep.diverged.all()
     treatments = sweep.origin.treatments if sweep.origin else []
-    page = environment.get_template("report.html").render(
+    page = _template().render(
         sweep=sweep,
         origin=sweep.origin,
         choice=digest.choice_sentence(sweep),
