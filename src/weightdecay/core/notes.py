@@ -73,6 +73,8 @@ def _grid_edge(sweep: Sweep, best: int, advise: bool) -> Iterator[str]:
 def _no_effect(sweep: Sweep, best: int) -> Iterator[str]:
     if sweep.valid_loss is None or sweep.metric or len(sweep.decays) == 1 or sweep.decays[0] != 0 or sweep.diverged[0]:
         return
+    if sweep.per_target and len(np.unique(sweep.best_decay)) > 1:  # the pooled loss speaks for none of them
+        return
     gain = sweep.valid_loss[0] - sweep.valid_loss[best]
     if best == 0:
         yield "Decay does not help here: no decay has the lowest held-out loss."

@@ -104,11 +104,16 @@ def _from_hat(
         found = np.flatnonzero(members)
         mixer = Mixer.of(gain, len(found) * z.shape[1], exact=careful_frame is not None)
         for rows in (found[part] for part in slices(len(found), 512)):
-            Q, held = hat.U[rows].T, null[rows]
-            gap = mixer.apply_one(np.vecdot(held, held), Q * Q) * np.sqrt(weights[rows])
-            blocks = _divided(mixer.apply((held @ hat.null_z).T, Q, z), gap)
+            gap, blocks = _gap_and_residuals(mixer, hat.U[rows], null[rows], z, hat.null_z)
+            blocks = _divided(blocks, gap * np.sqrt(weights[rows]))
             total = combine(total, score(replace(chunk, X=chunk.Y).take(rows), blocks, fitter.sampling))
     return total
+
+
+def _gap_and_residuals(
+    mixer: Mixer, U: np.ndarray, null: np.ndarray, z: np.ndarray, null_z: np.ndarray
+) -> tuple[np.ndarray, Blocks]:
+    return mixer.apply_one(np.vecdot(null, null), U.T**2), mixer.apply((null @ null_z).T, U.T, z)
 
 
 def _doubtful_rows(hat: Hat, null: np.ndarray, z: np.ndarray, free: np.ndarray, gains: list[np.ndarray]) -> np.ndarray:
@@ -116,14 +121,15 @@ def _doubtful_rows(hat: Hat, null: np.ndarray, z: np.ndarray, free: np.ndarray, 
     if len(z) + len(hat.null_z) < 2:
         return np.arange(0)
     blend = 1 / (np.sqrt(column_squares(z) + column_squares(hat.null_z)) + 1e-300)  # all targets in one
-    z, null_z, U = z @ blend, hat.null_z @ blend, hat.U[: len(free)]
-    residuals, errors = np.empty((2, len(free), gains[0].shape[1]))
+    z, null_z, U = z @ blend[:, None], hat.null_z @ blend[:, None], hat.U[: len(free)]
+    residuals, errors = np.empty((2, gains[0].shape[1], len(free)))
     with np.errstate(all="ignore"):
-        for rows, gain in zip((~free, free), gains, strict=True):
-            gap = np.vecdot(null[rows], null[rows])[:, None] + U[rows] ** 2 @ gain
-            residuals[rows] = ((null[rows] @ null_z)[:, None] + (U[rows] * z) @ gain) / gap
-            errors[rows] = 4 * EPSILON * (np.abs(z) @ gain + np.linalg.norm(null_z) * ~free[rows, None]) / gap
-        doubt = np.fmax.reduce(errors / np.linalg.norm(residuals, axis=0), axis=1)
+        for rows, gain, beyond in zip((~free, free), gains, (np.linalg.norm(null_z), 0.0), strict=True):
+            if rows.any():
+                gap, ((_, block),) = _gap_and_residuals(Mixer(gain, None), U[rows], null[rows], z, null_z)
+                residuals[:, rows] = block[0] / gap
+                errors[:, rows] = 4 * EPSILON * (gain.T @ np.abs(z) + beyond) / gap
+        doubt = np.fmax.reduce(errors / np.linalg.norm(residuals, axis=1, keepdims=True))
     worst = np.argsort(-doubt)[:_MOST_REFITS]
     return worst[doubt[worst] > TOLERANCE]
 

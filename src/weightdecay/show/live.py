@@ -4,6 +4,7 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from weightdecay.core.errors import InputError
 from weightdecay.core.progress import Progress
 from weightdecay.show.panels import draw_history, spread_out
 from weightdecay.show.screen import Screen
@@ -17,6 +18,8 @@ class LivePlot:
     """
 
     def __init__(self, ax: Axes | None = None) -> None:
+        if isinstance(ax, Progress):
+            raise InputError("callback needs an instance: write LivePlot(), with the brackets.")
         self.ax = plt.subplots(figsize=(6, 4), layout="constrained")[1] if ax is None else ax
         self.figure = self.ax.get_figure(root=True)
         self._own_lines: set[Line2D] = set()

@@ -66,8 +66,8 @@ def _by_strength(ax: Axes, sweep: Sweep, values: np.ndarray, label: str, colour:
     return values
 
 
-def _mark_choice(ax: Axes, sweep: Sweep) -> None:
-    chosen: Any = [] if sweep.best_index is None else np.unique(sweep.best_decay)
+def _mark_choice(ax: Axes, sweep: Sweep, targets: int | slice = slice(None)) -> None:
+    chosen: Any = [] if sweep.best_index is None else np.unique(sweep.decays[sweep.best_index[targets]])
     label = f"chosen: {chosen[0]:.3g}" if len(chosen) == 1 else "chosen, by target"
     for position, decay in enumerate(chosen):
         ax.axvline(decay, color="black", linewidth=0.9, linestyle="-.", label=None if position else label)
@@ -134,7 +134,7 @@ def coefficients(ax: Axes, sweep: Sweep, target: int = 0) -> None:
             ax.plot(decays, coefs[:, f], color=c, marker=marker)[0] for f, c in zip(named, style.COLOURS, strict=False)
         ]
         style.legend(ax, lines, [path.layout.feature_label(feature) for feature in named], loc="upper right")
-    _mark_choice(ax, sweep)
+    _mark_choice(ax, sweep, target)
     title = "Coefficient path" + (f" (target {target + 1} of {sweep.n_targets})" if sweep.n_targets > 1 else "")
     style.finish(ax, title, "decay", "coefficient per sd" if sweep.settings.get("standardize") else "coefficient")
 
