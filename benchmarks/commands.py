@@ -78,6 +78,14 @@ def write_table(path, n, p):
     return path
 
 
+def write_mixed_table(path, n, p):
+    """With gaps, and a text column of 100 levels."""
+    frame, rng = pd.read_csv(write_table(path, n, p)), np.random.default_rng(1)
+    frame.loc[rng.random(n) < 0.01, "x0"] = np.nan
+    frame.assign(town=[f"town {level}" for level in rng.integers(100, size=n)]).to_csv(path, index=False)
+    return path
+
+
 def compare(folder, label, path, separator, target, goal):
     ours, printed = python(folder, "-m", "weightdecay", "fit", path, "--target", target, "--json", "--out", "m")
     peer, loss = python(folder, "-c", FIT, path, separator, target)
@@ -101,6 +109,8 @@ if __name__ == "__main__":
                 row(label, duration(peer), duration(ours), ratio(peer, ours), "2×")
         if AMES.exists() and wanted("Ames"):
             compare(folder, "Ames", AMES, "\t", "SalePrice", "1×")
+        if wanted(label := "300,007 × 23 CSV with gaps and 100 levels"):
+            compare(folder, label, write_mixed_table(folder / "t.csv", 300_007, 23), ",", "y", "")
         for n, p, goal in ((100_000, 50, ""), (1_000_000, 50, "3×"), (200, 20_000, "1×")):
             if wanted(label := f"{n:,} × {p:,} CSV"):
                 compare(folder, label, write_table(folder / "t.csv", n, p), ",", "y", goal)

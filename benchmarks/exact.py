@@ -129,7 +129,9 @@ def variations(label, n, p):
     """Leave-one-out under the other settings, against scikit-learn's default on the same input."""
     X, y, alphas = make(n, p, 1)
     weights = np.random.default_rng(1).uniform(0.5, 2, n)
-    graded, repeated = X.copy(), X.copy()
+    graded, repeated, close = X.copy(), X.copy(), X.copy()
+    close[:, 1] = close[:, 0] + 1e-7 * close[:, 1]
+    close[1] = close[0] + 1e-7 * close[1]
     graded[:, 0] *= 1e8
     repeated[:, 1] = repeated[:, 0]
     repeated[1] = repeated[0]
@@ -139,6 +141,7 @@ def variations(label, n, p):
         (X, {"sample_weight": weights}),
         (repeated, {}),
         (graded, {"standardize": False}),
+        (close, {}),
     ):
         ours, sweep = best_time(partial(sweep_exact, data, y, **options))
         peer, _ = best_time(partial(linear_model.RidgeCV(alphas).fit, data, y, options.get("sample_weight")))
@@ -154,7 +157,7 @@ if __name__ == "__main__":
             if wanted(label := f"{shape}, {'5 folds' if folds else 'leave-one-out'}"):
                 compare(label, n, p, n_targets, folds, targets[folds])
     print()
-    header("Variations", "Defaults", "Weights", "A repeated row and column", "One column × 1e8")
+    header("Variations", "Defaults", "Weights", "A repeated row and column", "One column × 1e8", "Near copies")
     for n, p in ((500_000, 50), (50_000, 500), (2_000, 2_000), (1_000, 50_000), (7_919, 131), (313, 4_099)):
         if wanted(label := f"{n:,} × {p:,}, variations"):
             variations(label.removesuffix(", variations"), n, p)
