@@ -123,3 +123,21 @@ def test_awkward_scorers():
     assert_same(X, y, {"cv": 3, "scoring": lambda model, X, y: -abs(model.alpha - 3)})
     with pytest.warns(UserWarning, match="NaN"):
         RidgeCV(cv=40).fit(X, y)
+
+
+def test_a_splitter_gets_the_frame_and_its_routed_metadata():
+    class ByTime(ms.BaseCrossValidator):
+        __metadata_request__split = {"times": True}  # noqa: RUF012
+
+        def split(self, X, y=None, groups=None, times=None):
+            assert hasattr(X, "index")
+            yield np.flatnonzero(times < 20), np.flatnonzero(times >= 20)
+
+        def get_n_splits(self, X=None, y=None, groups=None, times=None):
+            return 1
+
+    rng = np.random.default_rng(0)
+    X, y, times = pd.DataFrame(rng.normal(size=(40, 3))), rng.normal(size=40), rng.permutation(40)
+    with sklearn.config_context(enable_metadata_routing=True):
+        ours, theirs = (kind(cv=ByTime()).fit(X, y, times=times) for kind in (RidgeCV, linear_model.RidgeCV))
+    assert_allclose(ours.best_score_, theirs.best_score_)

@@ -234,3 +234,35 @@ def test_a_late_stray_cell_is_named_as_it_is_in_a_small_table(tmp_path, small_pi
     small_pieces()
     with pytest.raises(ValueError, match=r"row 882, column 'a': 'oops' is not a number like"):
         fit_table(tmp_path / "t.csv", "y")
+
+
+def test_a_shuffled_frame_must_be_persisted_first():
+    X, Y, _ = thin(300, 3)
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=Y[:, 0], key=np.arange(300) % 7)
+    shuffled = dd.from_pandas(frame, npartitions=4).shuffle("key", shuffle_method="disk")
+    with pytest.raises(ValueError, match=r"frame\.persist"):
+        sweep_exact(shuffled[["x1", "x2"]], shuffled.y)
+    kept = shuffled.persist()
+    assert_same(sweep_exact(kept[["x1", "x2"]], kept.y), sweep_exact(X[:, 1:], Y[:, 0]))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_options_may_be_tensors_too(device, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "__array__", None)
+    X, Y, w = thin(60, 3)
+    X, options = torch.tensor(X).bfloat16(), {"decays": [0.5, 2], "groups": np.arange(60) % 6, "sample_weight": w}
+    found = sweep_exact(
+        X.to(device), Y, **{name: torch.tensor(value, device=device) for name, value in options.items()}
+    )
+    assert_same(found, sweep_exact(X.double().numpy(), Y, **options))
+    with pytest.raises(ValueError, match="Sparse tensors"):
+        sweep_exact(X.to_sparse(), Y, device=device)
+
+
+def test_a_later_file_may_hold_numbers_where_the_first_has_levels(tmp_path, small_pieces):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["x", "y"])
+    frame[:100].assign(town=["north", "south"] * 50).to_csv(tmp_path / "0.csv", index=False)
+    frame[100:].assign(town=[1, 2] * 50).to_csv(tmp_path / "1.csv", index=False)
+    expected = fit_table(tmp_path, "y")
+    small_pieces()
+    assert_same_fit(fit_table(tmp_path, "y"), expected)

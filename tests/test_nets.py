@@ -442,3 +442,17 @@ def test_a_data_sets_own_generator_is_shared_by_strengths_and_varied_by_repeats(
 def test_autocast_around_a_sweep_is_refused():
     with torch.autocast("cpu"), pytest.raises(ValueError, match="inside step="):
         run(build(mlp))
+
+
+def test_momentum_with_a_branch_that_starts_late():
+    class Late(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.usual, self.rare = nn.Linear(6, 3), nn.Linear(6, 3)
+
+        def forward(self, X):
+            return self.usual(X) + (self.rare(X) if len(X) < 10 else 0)
+
+    model, options = build(Late), {"momentum": 0.9}
+    sweep = run(model, optimizer="sgd", optimizer_options=options, strategy="loop")
+    assert not torch.equal(sweep.model(0).rare.weight, model.rare.weight)

@@ -277,3 +277,36 @@ def test_any_cells_give_a_model_that_predicts_or_a_message(pools, separator, tmp
         return
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         assert np.isfinite(model.predict(folder / "t.csv").to_numpy()).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("5 Jan 70", "1970-01-05"),
+        ("05-Jan-68 1:00 PM", "2068-01-05 13:00"),
+        ("2020-01-05 10:00 GMT+2", "2020-01-05 08:00"),
+    ],
+)
+def test_centuries_and_offsets(text, same):
+    assert cells.read_dates([text], "dmy") == cells.read_dates([same], "dmy")
+
+
+def test_tiny_numbers_written_out_in_full(tmp_path):
+    tiny = fit(tmp_path, csv(area=(CLEAN.area * 1e-20).map("{:.35f}".format)))
+    assert_allclose(tiny.sweep.valid_loss, fit(tmp_path, CSV).sweep.valid_loss, rtol=1e-9)
+
+
+def test_long_integers_with_gaps_and_list_columns(tmp_path):
+    codes = pd.array([None, *(2**60 + np.arange(len(CLEAN) - 1) % 2)], "Int64")
+    CLEAN.assign(code=codes, tags=[["a"]] * len(CLEAN)).to_parquet(tmp_path / "t.parquet")
+    for data in (tmp_path / "t.parquet", pd.read_parquet(tmp_path / "t.parquet", dtype_backend="pyarrow")):
+        assert f"code={2**60 + 1}" in fit_table(data, "price", categorical="code").model.features
+
+
+@pytest.mark.parametrize("first", ["G,studio", ",studio", "g,", "?,-"])
+def test_a_first_row_of_words_is_no_row_of_units(first, tmp_path):
+    floors, beds = np.resize(["G", "g", "1", "2", "3"], 60), np.resize(["studio", "1", "2", "3"], 60)
+    model = fit_table(pd.DataFrame({"floor": floors, "beds": beds, "y": np.arange(60) % 7}), "y").model
+    (tmp_path / "new.csv").write_text(f"floor,beds\n{first}\n1,2\n3,1\ng,2\n")
+    with warnings.catch_warnings(action="ignore"):
+        assert len(model.predict(tmp_path / "new.csv")) == 4

@@ -91,3 +91,11 @@ def test_calls_from_threads_and_joblib_workers(monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         assert_allclose(list(pool.map(everything, range(4))), expected, rtol=1e-9)
     assert_allclose(joblib.Parallel(2)(map(joblib.delayed(everything), range(4))), expected, rtol=1e-9)
+
+
+def test_a_damaged_kernel_cache_is_passed_over(tmp_path):
+    (tmp_path / "k.py").write_text("from weightdecay.sgd.kernel import compiled\nprint(compiled(lambda x: x + 1)(41))")
+    command, env = [sys.executable, tmp_path / "k.py"], os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run(command, env=env, check=True)
+    next(tmp_path.rglob("*.nbc")).write_bytes(b"")
+    assert subprocess.check_output(command, env=env).strip() == b"42"

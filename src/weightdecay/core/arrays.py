@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.core.backend import Array, host, is_sparse, is_tensor
+from weightdecay.core.backend import Array, host, is_sparse, is_tensor, require_dense_tensor
 from weightdecay.core.errors import InputError
 
 Names = tuple[Hashable, ...]
@@ -120,6 +120,7 @@ def as_features(
             array = array.copy()  # SciPy would otherwise sort the caller's arrays in place
             array.sum_duplicates()
     elif keep_tensor and is_tensor(X):
+        require_dense_tensor(X)
         array = X.detach()
     else:
         array = as_numbers(_in_order(X, names, name), name)

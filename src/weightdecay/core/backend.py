@@ -29,7 +29,19 @@ def host(array: Array) -> np.ndarray:
     """As a dense NumPy array."""
     if isinstance(array, np.ndarray):
         return array
-    return array.toarray() if is_sparse(array) else array.detach().cpu().numpy()
+    if is_sparse(array):
+        return array.toarray()
+    require_dense_tensor(array)
+    return (array.float() if str(array.dtype) == "torch.bfloat16" else array).detach().cpu().numpy()
+
+
+def require_dense_tensor(tensor: Array) -> None:
+    if str(tensor.layout) != "torch.strided":
+        raise InputError("Sparse tensors are not supported. Pass a SciPy sparse array, or call .to_dense().")
+
+
+def untensored(values: Any) -> Any:
+    return host(values) if is_tensor(values) else values
 
 
 def on_device(array: Array, device: Any) -> Array:

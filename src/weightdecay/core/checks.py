@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from weightdecay.core.backend import untensored
 from weightdecay.core.errors import InputError
 
 MAX_STRENGTHS = 100_000
@@ -42,7 +43,7 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> None:
 def strengths(values: Any, name: str = "decays") -> np.ndarray:
     """The given strengths, ascending and without repeats."""
     try:
-        grid = np.array(values, dtype=np.float64, ndmin=1)
+        grid = np.array(untensored(values), dtype=np.float64, ndmin=1)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a list of numbers, not {values!r}.") from error
     if grid.ndim != 1 or not 0 < grid.size <= MAX_STRENGTHS:

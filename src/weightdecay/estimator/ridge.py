@@ -60,13 +60,13 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         ascending = None if automatic else checks.strengths(self.alphas, "alphas")
         self._check_parameters()
         dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
-        X, y = self._validated(X, y)
+        given, (X, y) = (X, y), self._validated(X, y)
         data = training_data(X, y)
         weights = as_weights(sample_weight, len(y))
         total_weight = len(y) if weights is None else weights.sum() or 1.0
-        groups, score_params = self._route(weights, params)
+        split_params, score_params = self._route(weights, params)
         source, options = array_source(data, weights, None), Options(False, bool(self.fit_intercept))
-        folds = self._folds(X, y, groups)
+        folds = self._folds(*given, len(y), split_params)
 
         solution = solve(source, folds, options, None if ascending is None else ascending / total_weight)
         sweep = solution.sweep
@@ -127,22 +127,25 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
             self, X, y, accept_sparse="csr", ensure_all_finite=False, multi_output=True, y_numeric=True
         )
 
-    def _route(self, weights: np.ndarray | None, params: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """The groups, and the scorer's arguments."""
+    def _route(self, weights: np.ndarray | None, params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The splitter's arguments, and the scorer's."""
         weighted = {} if weights is None else {"sample_weight": weights}
         if get_config()["enable_metadata_routing"] and (params or self.scoring is not None):
             routed = process_routing(self, "fit", **params, **weighted)
-            return routed.splitter.split.get("groups"), dict(routed.scorer.score) if self.scoring else {}
+            return dict(routed.splitter.split), dict(routed.scorer.score) if self.scoring else {}
         if unknown := params.keys() - {"groups"}:
             raise InputError(f"fit got {sorted(unknown)}, which needs scikit-learn's enable_metadata_routing=True.")
-        return params.get("groups"), weighted
+        return params, weighted
 
-    def _folds(self, X: Any, y: np.ndarray, groups: Any) -> Folds | None:
-        if isinstance(self.cv, Integral) and groups is None:
-            return consecutive_folds(int(self.cv), len(y))
-        if self.cv is None and groups is not None:
+    def _folds(self, X: Any, y: Any, n_rows: int, params: dict[str, Any]) -> Folds | None:
+        cv, groups = self.cv, params.get("groups")
+        if isinstance(cv, Integral) and groups is None:
+            return consecutive_folds(int(cv), n_rows)
+        if cv is None and groups is not None:
             raise InputError("groups needs folds: give cv a number or a group splitter.")
-        return None if self.cv is None else make_folds(self.cv, len(y), groups, 0, y, X)
+        if params.keys() - {"groups"}:
+            cv = cv.split(X, y, **params)
+        return None if cv is None else make_folds(cv, n_rows, groups, 0, y, X)
 
     def _adopt(self, model: LinearModel, dtype: Any) -> None:
         coef = model.coef.astype(dtype, copy=False)

@@ -135,6 +135,13 @@ def dask_source(X: Any, y: Any, sample_weight: Any, device: Any) -> ClusterSourc
 
 def _as_array(values: Any, name: str) -> Any:
     if hasattr(values, "to_dask_array"):
+        steps = {type(step).__name__ for step in values.optimize(fuse=False).expr.walk()}
+        if any(step == "DiskShuffle" or "P2P" in step for step in steps):
+            raise InputError(
+                f"{name} comes from a Dask shuffle (merge, set_index or the like), whose rows arrive in another order "
+                "each time, so features would meet the wrong targets. Run frame = frame.persist(), and take X and y "
+                "from that."
+            )
         try:
             return values.astype(np.float64).to_dask_array(lengths=True)
         except (TypeError, ValueError) as error:

@@ -18,6 +18,7 @@ from weightdecay.exact.spectrum import Options, Path, Spectrum
 from weightdecay.exact.splits import Subset
 
 MAX_SIDE = 30_000  # the smaller of rows and features
+_UNSEEN_MARGIN = 100  # on a fold's gate: its test rows may lie where the penalty alone decides the model
 _SQUARES_HELD = 7  # matrices of that side, at the peak of an eigendecomposition
 
 
@@ -90,7 +91,7 @@ class Fitter:
         """The models of a fold, and whether their gains must be applied exactly."""
         source = self.source
         if not self.is_wide(rows.count):
-            spectrum = self.fit(rows, lambda _: alphas[0])
+            spectrum = self.fit(rows, lambda _: alphas[0] / _UNSEEN_MARGIN)
         elif found := self._kernel(rows):
             matrix, columns = found
             few = source.n_features * source.n_targets * len(alphas) <= 2 * rows.count**2

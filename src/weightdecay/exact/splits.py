@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from weightdecay.core.backend import untensored
 from weightdecay.core.checks import whole_number
 from weightdecay.core.errors import InputError
 from weightdecay.exact.rowsets import AllBut, Everything, Listed, RowSet, ShuffledFold, Span, fold_sizes
@@ -41,7 +42,7 @@ class Folds:
 
 def make_folds(cv: Any, n_rows: int, groups: Any, seed: int, y: Any, X: Any = None) -> Folds:
     if groups is not None:
-        groups = np.asarray(groups)
+        groups = np.asarray(untensored(groups))
         if groups.shape != (n_rows,):
             raise InputError(f"groups must have shape ({n_rows},), one for each row, not {groups.shape}.")
     if hasattr(cv, "split") and not isinstance(cv, str):
@@ -162,7 +163,7 @@ def listed_folds(pairs: Iterable[Any], n_rows: int) -> Folds:
 
 
 def _row_numbers(rows: Any, n_rows: int, what: str) -> np.ndarray:
-    numbers = np.asarray(rows)
+    numbers = np.asarray(untensored(rows))
     if numbers.dtype == np.bool_ and numbers.shape == (n_rows,):
         numbers = np.flatnonzero(numbers)
     if numbers.size == 0:

@@ -7,7 +7,7 @@ import numpy as np
 
 from weightdecay.core import checks
 from weightdecay.core.arrays import Data, as_weights, held_out_data, training_data
-from weightdecay.core.backend import host, is_tensor, torch_device
+from weightdecay.core.backend import is_tensor, torch_device, untensored
 from weightdecay.core.errors import InputError
 from weightdecay.core.progress import Callback
 from weightdecay.core.sweep import Sweep
@@ -64,7 +64,7 @@ def sweep_exact(
         groups,
         seed,
         X if isinstance(source, ArraySource) and not is_tensor(X) else None,
-        host(y) if is_tensor(y) else y,
+        untensored(y),
     )
     options = Options(bool(standardize), bool(fit_intercept))
     objects = {"decays": decays, "cv": cv, "valid": valid, "groups": groups, "sample_weight": sample_weight}

@@ -40,7 +40,8 @@ class Single:
         groups = param_groups(self.model, decay, decay_filter=lambda name, _: name in setup.decayed)
         self._trainable = groups.decayed | groups.spared
         self._inputs = list(self._trainable.values())
-        self._optimizer = setup.recipe.build(groups, setup.fused)
+        # Fused SGD fails on a parameter whose momentum starts later than the others'.
+        self._optimizer = setup.recipe.build(groups, setup.fused and not setup.recipe.options.get("momentum"))
 
     def set_training(self, training: bool) -> None:
         set_training(self.model, training, self._held)

@@ -31,7 +31,7 @@ class Text:
     def of(column: pd.Series) -> "Text":
         try:
             codes, cells = pd.factorize(column)
-        except TypeError:  # lists and the like
+        except (TypeError, NotImplementedError):  # lists and the like
             codes, cells = pd.factorize(column.map(str))
         spelt = [cell if isinstance(cell, str) else spell(cell) for cell in cells.tolist()]
         return Text([*spelt, ""], np.where(codes < 0, len(spelt), codes))

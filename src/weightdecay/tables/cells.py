@@ -41,15 +41,27 @@ _PERIOD = re.compile(  # 2010Q1, 01/2020, Jan-20
     re.IGNORECASE,
 )
 _NAMED_MONTH = re.compile(
-    rf"(?:[a-z]+day,? |[a-z]{{3}},? )?(?:\d\d?\w?\w?\.?[- /]{_MONTH},?[- /]\d\d(?:\d\d)?"
+    rf"(?:[a-z]+day,? |[a-z]{{3}},? )?(?:\d\d?\w?\w?\.?[- /]{_MONTH},?[- /](?P<y>\d\d(?:\d\d)?)"
     rf"|{_MONTH}[- ](?:\d\d?\w?\w?,?[- ])?\d{{4}}){_TIME}",
     re.IGNORECASE,
 )
+_UNIT_WORDS = (
+    "[kmµμn]?[gms]|cm|[mdµμ]?[lL]|[mµμ]?mol|[kM]?(?:Wh?|Pa|Hz)|m?[VA]|K|°[CF]?|[%‰]|mmHg|bpm|ppm|rpm|mpg|mph|hp|bar|ha|ft"
+    "|in|lbs?|oz|sq ?ft|sqm|(?:sec|min|h|hr|hour|day|week|month|year|yr|unit|count)s?|米|平方米|万元|岁|年|天|个"
+)
+_UNIT = rf"(?:{_UNIT_WORDS}|{_CURRENCY})(?:\^?[23]|[²³])?"
+_UNITS = re.compile(rf"{_UNIT}(?: ?[/·] ?{_UNIT})*")
 _LONGEST_VALUE = 64  # characters
 
 
 def is_missing(text: str) -> bool:
     return text.lower() in MISSING
+
+
+def is_unit(text: str) -> bool:
+    """A common unit such as kg, $ or mg/dL, bare or in brackets."""
+    word = text.strip("()[]（）")
+    return len(text) <= _LONGEST_VALUE and (_UNITS.fullmatch(word) is not None or word in ("", "-"))
 
 
 @dataclass
@@ -111,7 +123,8 @@ def read_dates(texts: list[str], order: str) -> np.ndarray:
     days = as_days(pd.to_datetime(spelt, format="ISO8601", errors="coerce", utc=True))
     rest = np.isnan(days) & spelt.notna().to_numpy()
     if rest.any():  # month names, and times with AM or PM
-        days[rest] = as_days(pd.to_datetime(spelt[rest], format="mixed", errors="coerce", utc=True))
+        offsets = spelt[rest].str.replace(r"(?:GMT|UTC)(?=[-+]\d)", "", regex=True)  # dateutil takes GMT+2 as -2
+        days[rest] = as_days(pd.to_datetime(offsets, format="mixed", errors="coerce", utc=True))
     return days
 
 
@@ -140,8 +153,10 @@ def _year_first(text: str, order: str) -> str | None:
         month = 3 * int(parts["q"]) - 2 if parts["q"] else int(parts["m"] or _MONTHS.index(parts["name"].lower()) + 1)
         year = _full_year(int(parts["y"] or parts["y2"] or parts["y3"]))
         return f"{year}-{month:02}-01"
+    elif (parts := _NAMED_MONTH.fullmatch(text)) and parts["y"]:  # dateutil's century depends on today's date
+        return f"{text[: parts.start('y')]}{_full_year(int(parts['y']))}{parts['time']}"
     else:
-        return text if _NAMED_MONTH.fullmatch(text) else None
+        return text if parts else None
     return f"{year:04}-{month:02}-{day:02} {parts['time'].lstrip(' T,')}".rstrip() if 1 <= month <= 12 else None
 
 

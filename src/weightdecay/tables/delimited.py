@@ -26,6 +26,9 @@ MAX_LINE = 2**25  # characters
 _BYTES_PER_COLUMN = 2**12  # a piece of a wide table needs enough rows to pay for its columns
 _HEAD_LINES, _HEAD_SIZE, _FEWEST_HEAD_LINES = 300, 2**17, 8
 _LONGEST_QUOTE = 1000  # lines
+# Before 3.1, pandas' quick parser stops after 17 digits, and counts leading zeros among them.
+_DROPS_DIGITS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+_EXACT_DIGITS = {"float_precision": "round_trip"}
 
 
 @contextmanager
@@ -121,7 +124,7 @@ class TextPiece:
                 skip_blank_lines=False,
                 low_memory=False,
                 nrows=None if n_rows is None else n_rows + 1,
-                **options,
+                **options | (_EXACT_DIGITS if _DROPS_DIGITS and b"00000000" in raw else {}),
             )
         except pd.errors.ParserError as error:
             if found := re.search(r"fields in line (\d+)", str(error)):

@@ -115,17 +115,14 @@ def sniff(lines: list[str], source: str, wanted: Sequence[str], options: ReadOpt
 
 
 def _starts_with_units(rows: list[list[str]]) -> bool:
-    """Whether the first row has words such as kg above the columns of numbers, and not one number."""
-    if len(rows) < 2 or any(cell[:1].isdigit() or cells.bare_digits(cell) for cell in rows[0]):
+    """Whether the first row holds nothing but units, at least one above numbers, and none that recurs as a level."""
+    words = {index: cell for index, cell in enumerate(rows[0] if rows else ()) if not cells.is_missing(cell)}
+    if not all(map(cells.is_unit, words.values())):
         return False
-    above_numbers = []
-    for index, cell in enumerate(rows[0]):
-        below = [row[index] for row in rows[1:20] if index < len(row) and not cells.is_missing(row[index])]
-        if below and all(map(cells.bare_digits, below)):
-            above_numbers.append(cell)
-        elif not cells.is_missing(cell) and cell in below:  # a level, so this row is data
-            return False
-    return len(above_numbers) > 1 and not all(cells.is_missing(cell) or "inf" in cell.lower() for cell in above_numbers)
+    below = [{row[index] for row in rows[1:] if index < len(row)} for index in words]
+    if any(word in seen for word, seen in zip(words.values(), below, strict=True)):
+        return False
+    return any(any(map(cells.bare_digits, seen)) for seen in below)
 
 
 def _has_row_names(body: list[tuple[int, list[str]]], lines: list[str]) -> bool:

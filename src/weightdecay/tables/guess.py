@@ -71,6 +71,7 @@ class Guess:
             own: Survey = survey(block, self.table.names, self.roles)
             found = combine(found, own)
             holds &= own.n_rows == own.n_read and start + own.n_rows <= n_rows
+            holds &= encoder.text_names <= block.texts.keys()
             try:
                 yield from encode(block, encoder, self.roles, start, gaps) if holds else ()
             except InputError:

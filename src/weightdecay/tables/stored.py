@@ -138,7 +138,11 @@ class RowGroups:
 
 
 def _to_frame(table: Any) -> pd.DataFrame:
-    return table.to_pandas(ignore_metadata=True, date_as_object=False, use_threads=False)
+    """Long integers with gaps would otherwise turn to floats, and identifiers lose their last digits."""
+    exact = {"int64": pd.Int64Dtype(), "uint64": pd.UInt64Dtype()}
+    gappy = any(column.null_count and str(column.type) in exact for column in table.columns)
+    mapper = (lambda kind: exact.get(str(kind))) if gappy else None
+    return table.to_pandas(ignore_metadata=True, date_as_object=False, use_threads=False, types_mapper=mapper)
 
 
 class ParquetFile:
