@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from sklearn.model_selection import KFold
 
 from weightdecay import sweep_exact
-from weightdecay.exact import narrowing, wide
+from weightdecay.exact import careful, narrowing, wide
 
 DECAYS = [0, 1e-6, 1]
 ROUTES = {
@@ -98,3 +98,11 @@ def test_an_svd_that_does_not_converge_is_done_the_slow_way(monkeypatch):
 
     monkeypatch.setattr(linalg, "svd", svd)
     check(*hard_input(level_seen_once, (24, 5)), None, routes={"dense": ROUTES["dense"]})
+
+
+def test_rounding_in_common_levels_gives_a_rare_level_no_direction_of_its_own():
+    X = np.eye(101)[np.r_[np.arange(1999) % 100, 100]]
+    X -= X.mean(axis=0) * (1 + 1e-13)  # means as a long sum leaves them
+    tolerance = careful.rank_tolerance(*X.shape)
+    for shift in range(0, 101, 10):  # which column is pivoted last depends on their order
+        assert len(careful.factorize(np.roll(X, shift, axis=1), X[:, :1], None, tolerance).s) == 100

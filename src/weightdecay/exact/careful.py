@@ -15,6 +15,7 @@ from weightdecay.exact.spectrum import EPSILON, Hat
 _PLAIN_SVD_RANGE = 1e-6  # the quick SVD is accurate relative to the largest singular value only
 # A large matrix whose squared singular values span less than this is squared after all, for a third of the time.
 _FEWEST_SQUARED, _SQUARED_RANGE = 200, 1e-6
+_SURE = 1e5  # a pivot this many times the tolerance is no rounding
 _GAP = 1e-3
 _UNLINKED = 1e-11  # of the smallest singular value
 _SEPARATING_ROUNDS = 3
@@ -54,7 +55,7 @@ def factorize(
     Q, singular, basis = np.eye(len(A)), np.zeros(0), np.zeros((A.shape[1], 0))
     if len(A) and len(live):
         Q, R, pivots = linalg.qr(A[:, live] / sizes[live], pivoting=True, check_finite=False)
-        rank, live = int((np.abs(R.diagonal()) > tolerance).sum()), live[pivots]
+        rank, live = _rank(R, tolerance), live[pivots]
         if rank:
             left, singular, right = _svd(R[:rank] * sizes[live])
             Q[:, :rank] = Q[:, :rank] @ left
@@ -66,6 +67,19 @@ def factorize(
         reflected = np.vstack([np.zeros(len(Q)), Q]) - np.outer(mirror, mirror[1:] @ Q)
         Q = reflected[np.argsort(order)]
     return Factors(singular**2, z[:rank], basis, Hat(Q[:, :rank], Q[:, rank:], z[rank:], 100 * tolerance))
+
+
+def _rank(R: np.ndarray, tolerance: float) -> int:
+    """A pivot is what earlier columns leave of its own. Their rounding counts too, by their shares in the match."""
+    from scipy import linalg
+
+    pivots = np.abs(R.diagonal())
+    sure, most = (int((pivots > limit).sum()) for limit in (_SURE * tolerance, tolerance))
+    if not 0 < sure < most:
+        return most
+    shares = linalg.solve_triangular(R[:sure, :sure], R[:sure, sure:most], check_finite=False)
+    real = pivots[sure:most] > tolerance * np.sqrt(1 + column_squares(shares))
+    return sure + int(real.cumprod().sum())
 
 
 def _svd(M: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from weightdecay.core.arrays import LARGEST_VALUE
 from weightdecay.core.backend import Array, host, is_sparse, like
-from weightdecay.core.scaling import Centre, centre, column_squares
+from weightdecay.core.scaling import Centre, centre, column_squares, shares
 from weightdecay.core.sparse import centre_sparse, scale_rows
 from weightdecay.exact.source import Chunk
 
@@ -39,9 +39,13 @@ class Means:
         return self.weight**0.5 * self.x.mean, self.weight**0.5 * self.y.mean
 
 
-def _centred(chunk: Chunk, values: Array) -> tuple[Array, Centre]:
+def _centred(chunk: Chunk, values: Array, again: bool = False) -> tuple[Array, Centre]:
     """Centred, and each row times the root of its weight."""
     centred, middle = centre(values, chunk.weights)
+    if again:  # what rounding leaves of a mean vanishes when squared, but could pass for a direction of its own
+        left = shares(len(chunk), chunk.weights) @ centred
+        centred -= left
+        middle = middle.moved(left)
     if chunk.weights is not None:
         centred *= like(np.sqrt(chunk.weights)[:, None], centred)
     return centred, middle
@@ -99,7 +103,7 @@ class Triangle:
     @staticmethod
     def of(chunk: Chunk) -> "Triangle":
         chunk.require_finite()
-        (X, x_centre), (Y, y_centre) = _centred(chunk, host(chunk.X)), _centred(chunk, chunk.Y)
+        (X, x_centre), (Y, y_centre) = _centred(chunk, host(chunk.X), again=True), _centred(chunk, chunk.Y)
         return Triangle(_means(chunk, x_centre, y_centre), *_reduce(X, Y))
 
     def __add__(self, other: "Triangle") -> "Triangle":
