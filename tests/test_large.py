@@ -1,5 +1,6 @@
 """Sparse, mapped, tensor and Dask input give the answer of a dense array in memory."""
 
+import os
 import socket
 import tracemalloc
 
@@ -266,3 +267,10 @@ def test_a_later_file_may_hold_numbers_where_the_first_has_levels(tmp_path, smal
     expected = fit_table(tmp_path, "y")
     small_pieces()
     assert_same_fit(fit_table(tmp_path, "y"), expected)
+
+
+def test_a_local_cluster_leaves_the_environment_alone(tmp_path):
+    houses().to_csv(tmp_path / "t.csv", index=False)
+    before = dict(os.environ)
+    assert_same_fit(fit_table(tmp_path / "t.csv", "price", cluster="local"), fit_table(houses(), "price"))
+    assert os.environ == before

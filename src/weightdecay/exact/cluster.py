@@ -1,6 +1,7 @@
 """Rows that live on Dask workers. Jobs go to the rows, and only their totals come back."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,10 @@ with needs_extra("dask", "Work on a cluster"):
 _FAN_IN = 4
 _PATIENCE = 5  # seconds, for a scheduler to answer and again for it to have a worker
 
+# By Dask's default, glibc hands back every freed array, and mapping them anew doubles the time.
+_HEAP = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
+_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
@@ -35,6 +40,8 @@ def connected(address: str) -> Iterator[Any]:
                 "dashboard_address": "127.0.0.1:0",
                 "scheduler_kwargs": {"dashboard": False},
             }
+            stack.callback(_restore_environment, dict(os.environ))
+            stack.enter_context(dask.config.set({_ENVIRONMENT: dask.config.get(_ENVIRONMENT) | _HEAP}))
             address = stack.enter_context(
                 LocalCluster(n_workers=thread_count(), threads_per_worker=1, silence_logs=logging.CRITICAL, **loopback)
             )
@@ -49,6 +56,13 @@ def connected(address: str) -> Iterator[Any]:
                 f"The Dask scheduler at {address} has no workers. Start one with `dask worker`."
             ) from error
         yield client
+
+
+def _restore_environment(before: dict[str, str]) -> None:
+    """Dask sets its workers' variables in this process, and leaves them there."""
+    for name in os.environ.keys() - before.keys():
+        del os.environ[name]
+    os.environ.update(before)
 
 
 def add_up_on_workers(work: Callable[..., Any], parts: Sequence[dict[str, Any]]) -> Any:
