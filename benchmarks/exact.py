@@ -142,6 +142,7 @@ def variations(label, n, p):
         (repeated, {}),
         (graded, {"standardize": False}),
         (close, {}),
+        (close, {"decays": alphas / n, "standardize": False}),
     ):
         ours, sweep = best_time(partial(sweep_exact, data, y, **options))
         peer, _ = best_time(partial(linear_model.RidgeCV(alphas).fit, data, y, options.get("sample_weight")))
@@ -157,7 +158,15 @@ if __name__ == "__main__":
             if wanted(label := f"{shape}, {'5 folds' if folds else 'leave-one-out'}"):
                 compare(label, n, p, n_targets, folds, targets[folds])
     print()
-    header("Variations", "Defaults", "Weights", "A repeated row and column", "One column × 1e8", "Near copies")
+    header(
+        "Variations",
+        "Defaults",
+        "Weights",
+        "A repeated row and column",
+        "One column × 1e8",
+        "Near copies",
+        "At its alphas",
+    )
     for n, p in ((500_000, 50), (50_000, 500), (2_000, 2_000), (1_000, 50_000), (7_919, 131), (313, 4_099)):
         if wanted(label := f"{n:,} × {p:,}, variations"):
             variations(label.removesuffix(", variations"), n, p)

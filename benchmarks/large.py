@@ -116,10 +116,10 @@ if __name__ == "__main__":
     header("Work", "Result", "Target")
     if wanted(label := "A 4 GB CSV"):
         table_on_disk(label)
-    if wanted(label := "Dask, two one-thread workers"):
-        workers(label)
     for n, p, density, target in ((3_000, 200_000, 0.001, "2×"), (200_000, 2_000, 0.01, "5×")):
         if wanted(label := f"Sparse {n:,} × {p:,}, {density:.1%} filled"):
             sparse_case(label, n, p, density, target)
     if wanted("GPU"):
         gpu()
+    if wanted(label := "Dask, two one-thread workers"):  # last, as Dask leaves this process limited to one thread
+        workers(label)
