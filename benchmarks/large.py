@@ -39,11 +39,11 @@ def sparse_case(label, n, p, density, target):
     rng = np.random.default_rng(0)
     X = sparse.random_array((n, p), density=density, format="csr", rng=rng)
     y = X @ rng.standard_normal(p) + rng.standard_normal(n)
-    ours, sweep = best_time(lambda: sweep_exact(X, y, decays=DECAYS, standardize=False))
+    ours, sweep = best_time(lambda: sweep_exact(X, y, decays=DECAYS, standardize=False), budget=8)
     np.testing.assert_allclose(
         sweep.valid_loss.min(), -RidgeCV([n * sweep.best_decay]).fit(X, y).best_score_, rtol=1e-6
     )
-    finished = with_deadline(lambda: best_time(lambda: RidgeCV(n * DECAYS).fit(X, y).alpha_)[0], LONGEST)
+    finished = with_deadline(lambda: best_time(lambda: RidgeCV(n * DECAYS).fit(X, y).alpha_, 8)[0], LONGEST)
     peer, bound = finished or LONGEST, "" if finished else "over "
     row(label, f"{duration(ours)}, {bound}{ratio(peer, ours)} scikit-learn's {bound}{duration(peer)}", target)
     tracemalloc.start()
