@@ -60,13 +60,16 @@ def test_closed_streams(shell, tmp_path):
 def test_a_signal_leaves_no_draft(number, shell, tmp_path):
     stuck = "import time, weightdecay.cli as c, weightdecay.tables.columns as t\n"
     stuck += "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    stuck += "t.Encoder.parse = lambda *_: time.sleep(60); c.main()"
+    stuck += "t.Encoder.parse = lambda *_: [time.sleep(0.1) for _ in range(600)]; c.main()"
     arguments = [sys.executable, "-c", stuck, "predict", "run", "t.csv", "--out", "out/p.csv"]
     with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE) as child:
         while child.poll() is None and not list(tmp_path.glob("out/.*")):
             time.sleep(0.05)
         child.send_signal(number)
-        assert (child.wait(), child.stderr.read().strip()) == (128 + number, b"")
+        try:
+            assert (child.communicate(timeout=30)[1].strip(), child.returncode) == (b"", 128 + number)
+        finally:
+            child.kill()
     assert list((tmp_path / "out").iterdir()) == []
 
 
@@ -99,3 +102,21 @@ def test_a_damaged_kernel_cache_is_passed_over(tmp_path):
     subprocess.run(command, env=env, check=True)
     next(tmp_path.rglob("*.nbc")).write_bytes(b"")
     assert subprocess.check_output(command, env=env).strip() == b"42"
+
+
+def test_ctrl_c_while_a_thread_starts_does_not_block_the_exit():
+    script = """
+import threading
+from weightdecay.core.threads import in_threads
+start = threading.Thread.start
+def interrupted(thread):
+    threading.Thread.start = start
+    start(thread)
+    raise KeyboardInterrupt
+threading.Thread.start = interrupted
+try:
+    in_threads(abs, [-1])
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=20).strip() == b"stopped"

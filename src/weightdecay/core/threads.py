@@ -27,15 +27,24 @@ def _pool(size: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="weightdecay")
 
 
+def _submit(work: Callable[[Item], Result], item: Item) -> Future[Result]:
+    pool = _pool(thread_count(), os.getpid())
+    try:
+        return pool.submit(work, item)
+    except BaseException:  # Ctrl-C as a thread starts hides it from the pool, and Python would wait for it at exit
+        _pool.cache_clear()
+        pool.shutdown(wait=False)
+        raise
+
+
 def in_threads(
     work: Callable[[Item], Result], items: Sequence[Item], cancel: Callable[[], None] = lambda: None
 ) -> list[Result]:
     """Results in order. The caller only waits, so Ctrl-C reaches it at once; `cancel` then ends running work."""
-    pool = _pool(thread_count(), os.getpid())
     futures = []
     try:
         for item in items:
-            futures.append(pool.submit(work, item))
+            futures.append(_submit(work, item))
         return [future.result() for future in futures]
     except BaseException:
         cancel()
@@ -45,10 +54,10 @@ def in_threads(
 
 def ahead_in_threads(work: Callable[[Item], Result], items: Iterable[Item], most: int) -> Iterator[Result]:
     """Results in order, with up to `most` being worked out while the caller uses the last."""
-    pool, pending = _pool(thread_count(), os.getpid()), deque[Future[Result]]()
+    pending = deque[Future[Result]]()
     try:
         for item in items:
-            pending.append(pool.submit(work, item))
+            pending.append(_submit(work, item))
             if len(pending) > most:
                 yield pending.popleft().result()
         while pending:
