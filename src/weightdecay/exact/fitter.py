@@ -76,7 +76,7 @@ class Fitter:
         """None if no row has weight. `least_alpha` gives the weakest penalty from the rows' total weight."""
         if self.is_wide(rows.count):
             found = self.whole_kernel if rows is self.all_rows else self._kernel(rows)
-            return found and self._fit_wide(*found, least_alpha(found[1].frame.weight), careful)
+            return found and self._fit_wide(*self._centred(*found), least_alpha(found[1].frame.weight), careful)
         if not (careful or (self.options.lone_rows and least_alpha(1.0) == 0)):
             moments = self._summary(rows, Moments.of, lambda: self._block_moments)
             if moments is None:
@@ -93,23 +93,24 @@ class Fitter:
         if not self.is_wide(rows.count):
             spectrum = self.fit(rows, lambda _: alphas[0] / _UNSEEN_MARGIN)
         elif found := self._kernel(rows):
-            matrix, columns = found
+            kernel, columns = self._centred(*found)
             few = source.n_features * source.n_targets * len(alphas) <= 2 * rows.count**2
-            if few and source.device is None and not len(dominant.dominant_columns(columns, alphas[0])):
-                kernel = wide.Kernel.of(matrix, columns.Y, columns.chunk.weights, columns.frame, self.options)
-                if path := kernel.path(alphas, source.layout, columns.coefficients):
-                    return path, True
-            spectrum = self._fit_wide(matrix, columns, alphas[0], careful=False)
+            plain = few and source.device is None and not len(dominant.dominant_columns(columns, alphas[0]))
+            if plain and (path := kernel.path(alphas, source.layout, columns.coefficients)):
+                return path, True
+            spectrum = self._fit_wide(kernel, columns, alphas[0], careful=False)
         else:
             spectrum = None
         return None if spectrum is None else (spectrum.path(alphas, source.layout), spectrum.noise == 0)
 
-    def _fit_wide(self, matrix: np.ndarray, columns: Columns, alpha: float, careful: bool) -> Spectrum:
+    def _centred(self, matrix: np.ndarray, columns: Columns) -> tuple[wide.Kernel, Columns]:
+        return wide.Kernel.of(matrix, columns.Y, columns.chunk.weights, columns.frame, self.options), columns
+
+    def _fit_wide(self, kernel: wide.Kernel, columns: Columns, alpha: float, careful: bool) -> Spectrum:
         spectrum = None
         if len(largest := dominant.dominant_columns(columns, alpha)):
             spectrum = dominant.around(largest, columns, self.options, alpha)
         if not (spectrum or careful):
-            kernel = wide.Kernel.of(matrix, columns.Y, columns.chunk.weights, columns.frame, self.options)
             spectrum = wide.from_columns(kernel, columns, alpha)
         return spectrum or narrowing.carefully(columns, self.options)
 

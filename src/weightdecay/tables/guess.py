@@ -38,8 +38,7 @@ class Guess:
         """None if there is no guess to make, or it was wrong."""
         if self.table.is_small() or self.roles.time or self.roles.group:
             return None
-        n_rows, encoder = self.table.likely_rows(), self._first_types()
-        if n_rows is None or encoder is None:
+        if (n_rows := self.table.likely_rows()) is None or (encoder := self._first_types()) is None:
             return None
 
         def parts() -> Iterator[Chunk]:
