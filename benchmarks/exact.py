@@ -18,7 +18,7 @@ from sklearn.model_selection import KFold
 from timing import best_time, duration, header, ratio, row, wanted, with_deadline
 
 from weightdecay import RidgeCV, sweep_exact
-from weightdecay.core.threads import thread_count
+from weightdecay.base.threads import thread_count
 
 SHAPES = [  # rows, features, targets, and the targets for leave-one-out and for folds
     (442, 10, 1, 5, 20),

@@ -8,8 +8,8 @@ from sklearn.linear_model import SGDRegressor
 from timing import best_time, duration, header, ratio, row, wanted
 
 from weightdecay import sweep_sgd, synthetic, textbook
-from weightdecay.core.threads import thread_count
-from weightdecay.sgd.trainer import order_generator
+from weightdecay.base.threads import thread_count
+from weightdecay.engines.sgd.trainer import order_generator
 
 EPOCHS = 3
 

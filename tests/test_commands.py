@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 from oracles import houses, refits
 
 from weightdecay import fit_table, load_model, sweep_exact, synthetic, textbook
-from weightdecay.core import files
-from weightdecay.exact import careful
+from weightdecay.base import files
+from weightdecay.engines.ridge import careful
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ from scipy import sparse
 from sklearn import model_selection as ms
 
 from weightdecay import sweep_exact
-from weightdecay.core.arrays import Layout
-from weightdecay.exact import fitter, residuals, solver, spectrum
-from weightdecay.exact.rowsets import ShuffledFold
-from weightdecay.exact.source import Chunk, StreamSource
-from weightdecay.exact.splits import forward_folds, make_folds
+from weightdecay.data.arrays import Layout
+from weightdecay.data.rowsets import ShuffledFold
+from weightdecay.data.source import Chunk, StreamSource
+from weightdecay.data.splits import forward_folds, make_folds
+from weightdecay.engines.ridge import fitter, residuals, solver, spectrum
 
 DECAYS = [0, 0.01, 3]
 SPLITTERS = {

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import houses
 
 from weightdecay import fit_table, load_model
-from weightdecay.core.errors import InputError
+from weightdecay.base.errors import InputError
 
 VERSION_1 = Path(__file__).with_name("model-v1.json")
 ROWS = pd.DataFrame(

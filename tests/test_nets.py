@@ -13,7 +13,7 @@ from torch.nn.utils import prune
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from weightdecay import from_decay, param_groups, sweep_sgd, sweep_torch, synthetic
-from weightdecay.nets import plan
+from weightdecay.engines.nets import plan
 
 DEVICES = [
     "cpu",

@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from sklearn.model_selection import KFold
 
 from weightdecay import sweep_exact
-from weightdecay.exact import careful, narrowing, wide
+from weightdecay.engines.ridge import careful, narrowing, wide
 
 DECAYS = [0, 1e-6, 1]
 ROUTES = {

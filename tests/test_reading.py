@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from oracles import houses
 
 from weightdecay import fit_table
-from weightdecay.core.errors import InputError
+from weightdecay.base.errors import InputError
 from weightdecay.tables import cells
 
 CLEAN = houses()

@@ -43,7 +43,9 @@ def test_a_full_disk_leaves_everything_as_it_was(out, shell, tmp_path):
 
 @posix
 def test_a_kernel_that_cannot_be_cached_still_runs(shell, tmp_path):
-    (tmp_path / "k.py").write_text("from weightdecay.sgd.kernel import compiled\nprint(compiled(lambda x: x + 1)(41))")
+    (tmp_path / "k.py").write_text(
+        "from weightdecay.engines.sgd.kernel import compiled\nprint(compiled(lambda x: x + 1)(41))"
+    )
     assert shell(f"ulimit -f 1; {sys.executable} k.py").stdout == "42\n"
 
 
@@ -97,7 +99,9 @@ def test_calls_from_threads_and_joblib_workers(monkeypatch):
 
 
 def test_a_damaged_kernel_cache_is_passed_over(tmp_path):
-    (tmp_path / "k.py").write_text("from weightdecay.sgd.kernel import compiled\nprint(compiled(lambda x: x + 1)(41))")
+    (tmp_path / "k.py").write_text(
+        "from weightdecay.engines.sgd.kernel import compiled\nprint(compiled(lambda x: x + 1)(41))"
+    )
     command, env = [sys.executable, tmp_path / "k.py"], os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run(command, env=env, check=True)
     next(tmp_path.rglob("*.nbc")).write_bytes(b"")
@@ -107,7 +111,7 @@ def test_a_damaged_kernel_cache_is_passed_over(tmp_path):
 def test_ctrl_c_while_a_thread_starts_does_not_block_the_exit():
     script = """
 import threading
-from weightdecay.core.threads import in_threads
+from weightdecay.base.threads import in_threads
 start = threading.Thread.start
 def interrupted(thread):
     threading.Thread.start = start

@@ -14,7 +14,7 @@ from oracles import D, problem
 from scipy import sparse
 
 from weightdecay import from_decay, sweep_exact, sweep_sgd, synthetic, textbook
-from weightdecay.sgd.trainer import order_generator
+from weightdecay.engines.sgd.trainer import order_generator
 
 CHAPTER = {"epochs": 100, "lr": 0.003, "batch_size": 5, "eval_every": 5, "standardize": False}
 

@@ -5,15 +5,15 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from weightdecay.core.strength import from_decay as from_decay
-    from weightdecay.core.strength import to_decay as to_decay
-    from weightdecay.core.sweep import Sweep as Sweep
-    from weightdecay.core.synthetic import synthetic as synthetic
-    from weightdecay.estimator.ridge import RidgeCV as RidgeCV
-    from weightdecay.exact.sweep import sweep_exact as sweep_exact
-    from weightdecay.nets.groups import param_groups as param_groups
-    from weightdecay.nets.sweep import sweep_torch as sweep_torch
-    from weightdecay.sgd.sweep import sweep_sgd as sweep_sgd
+    from weightdecay.data.synthetic import synthetic as synthetic
+    from weightdecay.engines.nets.groups import param_groups as param_groups
+    from weightdecay.engines.nets.sweep import sweep_torch as sweep_torch
+    from weightdecay.engines.ridge.sweep import sweep_exact as sweep_exact
+    from weightdecay.engines.sgd.sweep import sweep_sgd as sweep_sgd
+    from weightdecay.estimators.ridge import RidgeCV as RidgeCV
+    from weightdecay.results.strength import from_decay as from_decay
+    from weightdecay.results.strength import to_decay as to_decay
+    from weightdecay.results.sweep import Sweep as Sweep
     from weightdecay.show.bar import ProgressBar as ProgressBar
     from weightdecay.show.live import LivePlot as LivePlot
     from weightdecay.show.plots import plot as plot
@@ -25,21 +25,21 @@ if TYPE_CHECKING:
 _HOMES = {
     "LivePlot": "show.live",
     "ProgressBar": "show.bar",
-    "RidgeCV": "estimator.ridge",
-    "Sweep": "core.sweep",
-    "from_decay": "core.strength",
+    "RidgeCV": "estimators.ridge",
+    "Sweep": "results.sweep",
+    "from_decay": "results.strength",
     "fit_table": "tables.fit",
     "load_model": "tables.model",
-    "param_groups": "nets.groups",
+    "param_groups": "engines.nets.groups",
     "plot": "show.plots",
     "report": "show.report",
-    "sweep_exact": "exact.sweep",
-    "sweep_sgd": "sgd.sweep",
-    "sweep_torch": "nets.sweep",
-    "synthetic": "core.synthetic",
-    "to_decay": "core.strength",
+    "sweep_exact": "engines.ridge.sweep",
+    "sweep_sgd": "engines.sgd.sweep",
+    "sweep_torch": "engines.nets.sweep",
+    "synthetic": "data.synthetic",
+    "to_decay": "results.strength",
 }
-__all__ = [name for name, home in _HOMES.items() if not home.startswith("nets.") or find_spec("torch")]
+__all__ = [name for name, home in _HOMES.items() if not home.startswith("engines.nets.") or find_spec("torch")]
 
 
 def __getattr__(name: str) -> Any:

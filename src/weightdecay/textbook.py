@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from matplotlib import pyplot as plt
 
-from weightdecay.core.errors import needs_extra
+from weightdecay.base.errors import needs_extra
 from weightdecay.show.animator import Animator
 
 with needs_extra("torch", "weightdecay.textbook"):

@@ -6,8 +6,8 @@ import io
 import signal
 import sys
 
-from weightdecay.core.errors import InputError, MissingExtraError
-from weightdecay.core.text import printable
+from weightdecay.base.errors import InputError, MissingExtraError
+from weightdecay.base.text import printable
 
 
 def main() -> None:

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Option
 
+from weightdecay.base.files import require_writable
+from weightdecay.base.text import printable
 from weightdecay.cli import options as o
 from weightdecay.cli.output import print_json, save
-from weightdecay.core.files import require_writable
-from weightdecay.core.text import printable
 from weightdecay.show.bar import ProgressBar
 
 
@@ -29,7 +29,7 @@ def demo(
     as_json: o.Json = False,
 ) -> None:
     """Run the weight-decay chapter's experiment, at decays 0, 5 and 10."""
-    from weightdecay.core.synthetic import synthetic
+    from weightdecay.data.synthetic import synthetic
     from weightdecay.lesson import explain, run
 
     require_writable(out or ".")

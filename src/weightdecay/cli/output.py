@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from weightdecay.core.files import new_folder, write_files
-from weightdecay.core.text import printable
+from weightdecay.base.files import new_folder, write_files
+from weightdecay.base.text import printable
 
 if TYPE_CHECKING:
     from weightdecay.tables.result import TableFit

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from weightdecay.base.errors import InputError
+from weightdecay.base.files import require_writable, whole_file
 from weightdecay.cli import options as o
-from weightdecay.core.errors import InputError
-from weightdecay.core.files import require_writable, whole_file
 from weightdecay.show.bar import ProgressBar
 
 
@@ -26,7 +26,7 @@ def predict(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write here. Default: standard output.")] = None,
 ) -> None:
     """Predict a table's rows with a saved model, as CSV."""
-    from weightdecay.core.progress import Progress
+    from weightdecay.base.progress import Progress
     from weightdecay.tables.columns import Gaps
     from weightdecay.tables.dialect import ReadOptions
     from weightdecay.tables.model import describe_gaps, load_model

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
+from weightdecay.base.files import require_writable
 from weightdecay.cli import options as o
 from weightdecay.cli.output import deliver
-from weightdecay.core.files import require_writable
 from weightdecay.show.bar import ProgressBar
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from weightdecay.core.sweep import Sweep
-from weightdecay.core.text import figure
+from weightdecay.base.text import figure
 from weightdecay.lesson.run import Experiment, Replay
+from weightdecay.results.sweep import Sweep
 from weightdecay.show import panels
 from weightdecay.show.plots import as_png, grid
 from weightdecay.show.terminal import aligned, paragraph

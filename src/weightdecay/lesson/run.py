@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.core import checks
-from weightdecay.core.arrays import slices
-from weightdecay.core.progress import Callback
-from weightdecay.core.sweep import Sweep
-from weightdecay.core.synthetic import Pair
-from weightdecay.exact.sweep import optimum_for
-from weightdecay.sgd.sweep import sweep_sgd
-from weightdecay.sgd.trainer import order_generator
+from weightdecay.base import checks
+from weightdecay.base.progress import Callback
+from weightdecay.data.arrays import slices
+from weightdecay.data.synthetic import Pair
+from weightdecay.engines.ridge.sweep import optimum_for
+from weightdecay.engines.sgd.sweep import sweep_sgd
+from weightdecay.engines.sgd.trainer import order_generator
+from weightdecay.results.sweep import Sweep
 
 _REPLAYED_STEPS = 2000
 

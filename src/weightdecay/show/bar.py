@@ -5,7 +5,7 @@ import time
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
-    from weightdecay.core.progress import Progress
+    from weightdecay.base.progress import Progress
 
 _QUIET_SECONDS = 0.5  # work that ends sooner shows nothing
 _REDRAW_SECONDS = 0.1

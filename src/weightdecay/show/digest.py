@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightdecay.core.linear import LinearPath
-from weightdecay.core.sweep import Sweep
-from weightdecay.core.text import figure, printable
+from weightdecay.base.text import figure, printable
+from weightdecay.results.linear import LinearPath
+from weightdecay.results.sweep import Sweep
 
 
 def choice_sentence(sweep: Sweep) -> str:

@@ -4,8 +4,8 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from weightdecay.core.errors import InputError
-from weightdecay.core.progress import Progress
+from weightdecay.base.errors import InputError
+from weightdecay.base.progress import Progress
 from weightdecay.show.panels import draw_history, spread_out
 from weightdecay.show.screen import Screen
 

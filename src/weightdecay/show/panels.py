@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
-from weightdecay.core.linear import LinearPath
-from weightdecay.core.progress import History
-from weightdecay.core.sweep import Sweep
+from weightdecay.base.progress import History
+from weightdecay.results.linear import LinearPath
+from weightdecay.results.sweep import Sweep
 from weightdecay.show import style
 
 _CURVES = 4  # strengths whose training curves are drawn

@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from weightdecay.core.checks import one_of
-from weightdecay.core.errors import InputError
-from weightdecay.core.linear import LinearPath
-from weightdecay.core.sweep import Sweep
+from weightdecay.base.checks import one_of
+from weightdecay.base.errors import InputError
+from weightdecay.results.linear import LinearPath
+from weightdecay.results.sweep import Sweep
 from weightdecay.show import panels as draw
 
 PANEL_SIZE = (4.4, 3.3)  # inches

@@ -14,10 +14,10 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from weightdecay.core.files import PathLike, whole_file
-from weightdecay.core.linear import LinearPath
-from weightdecay.core.sweep import Sweep
-from weightdecay.core.text import figure, printable
+from weightdecay.base.files import PathLike, whole_file
+from weightdecay.base.text import figure, printable
+from weightdecay.results.linear import LinearPath
+from weightdecay.results.sweep import Sweep
 from weightdecay.show import digest, panels
 from weightdecay.show.plots import available_panels, grid
 

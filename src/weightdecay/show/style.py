@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 
-from weightdecay.core.text import printable
+from weightdecay.base.text import printable
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#7f6000")
 TRAIN, HELD_OUT, EXACT, GREY = COLOURS[0], COLOURS[1], COLOURS[2], "#777777"

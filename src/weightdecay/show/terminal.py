@@ -5,9 +5,9 @@ from shutil import get_terminal_size
 
 from rich.cells import cell_len
 
-from weightdecay.core.linear import LinearPath
-from weightdecay.core.sweep import Sweep
-from weightdecay.core.text import counted, figure, printable
+from weightdecay.base.text import counted, figure, printable
+from weightdecay.results.linear import LinearPath
+from weightdecay.results.sweep import Sweep
 from weightdecay.show import digest
 
 _TARGETS = 8

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from weightdecay.core.errors import InputError
+from weightdecay.base.errors import InputError
 from weightdecay.tables.cells import as_days
 
 

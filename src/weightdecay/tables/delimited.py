@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from weightdecay.core.errors import InputError
+from weightdecay.base.errors import InputError
 from weightdecay.tables.block import Block, Text, to_block
 from weightdecay.tables.cells import MISSING_SPELLINGS
 from weightdecay.tables.dialect import Dialect, ReadOptions, sniff

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from weightdecay.core.checks import one_of, whole_number
-from weightdecay.core.errors import InputError
+from weightdecay.base.checks import one_of, whole_number
+from weightdecay.base.errors import InputError
 from weightdecay.tables import cells
 from weightdecay.tables.footer import TOTAL
 from weightdecay.tables.names import name_key, tidy_names

@@ -6,9 +6,9 @@ from shlex import quote
 
 import numpy as np
 
-from weightdecay.core.linear import LinearPath
-from weightdecay.core.sweep import Sweep
-from weightdecay.core.text import listing
+from weightdecay.base.text import listing
+from weightdecay.results.linear import LinearPath
+from weightdecay.results.sweep import Sweep
 from weightdecay.tables import cells
 from weightdecay.tables.block import Block
 from weightdecay.tables.infer import IDENTIFIER, is_id_name

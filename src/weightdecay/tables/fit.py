@@ -4,19 +4,19 @@ import os
 from contextlib import ExitStack
 from typing import Any
 
-from weightdecay.core import checks
-from weightdecay.core.backend import torch_device
-from weightdecay.core.errors import InputError
-from weightdecay.core.files import PathLike, require_writable
-from weightdecay.core.progress import Callback
-from weightdecay.core.selection import RULES
-from weightdecay.core.sweep import Sweep
-from weightdecay.core.text import call_text, printable
-from weightdecay.exact.solver import solve
-from weightdecay.exact.source import Source
-from weightdecay.exact.spectrum import Options, Path
-from weightdecay.exact.splits import forward_folds
-from weightdecay.exact.sweep import make_scheme
+from weightdecay.base import checks
+from weightdecay.base.devices import torch_device
+from weightdecay.base.errors import InputError
+from weightdecay.base.files import PathLike, require_writable
+from weightdecay.base.progress import Callback
+from weightdecay.base.text import call_text, printable
+from weightdecay.data.source import Source
+from weightdecay.data.splits import forward_folds
+from weightdecay.engines.ridge.solver import solve
+from weightdecay.engines.ridge.spectrum import Options, Path
+from weightdecay.engines.ridge.sweep import make_scheme
+from weightdecay.results.selection import RULES
+from weightdecay.results.sweep import Sweep
 from weightdecay.tables.columns import Encoder
 from weightdecay.tables.dialect import ReadOptions
 from weightdecay.tables.guess import Guess
@@ -97,7 +97,7 @@ def fit_table(
 
     with ExitStack() as stack:
         if cluster is not None:
-            from weightdecay.exact.cluster import connected
+            from weightdecay.data.cluster import connected
 
             stack.enter_context(connected(cluster))
         guess = Guess(table, roles, options.date_order, callback)

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from weightdecay.core.errors import InputError
-from weightdecay.core.progress import Callback, Progress
-from weightdecay.core.sweep import Sweep
-from weightdecay.exact.source import Chunk, Source, combine
+from weightdecay.base.errors import InputError
+from weightdecay.base.progress import Callback, Progress
+from weightdecay.data.source import Chunk, Source, combine
+from weightdecay.results.sweep import Sweep
 from weightdecay.tables.columns import Column, Encoder, Gaps
 from weightdecay.tables.infer import infer
 from weightdecay.tables.prepare import Prepared, encode, stream, text_columns

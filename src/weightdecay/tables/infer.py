@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from weightdecay.core.errors import InputError
-from weightdecay.core.text import counted, figure
+from weightdecay.base.errors import InputError
+from weightdecay.base.text import counted, figure
 from weightdecay.tables import cells
 from weightdecay.tables.columns import Column, Encoder
 from weightdecay.tables.names import is_index

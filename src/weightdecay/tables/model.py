@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from weightdecay.core.arrays import slices
-from weightdecay.core.errors import InputError
-from weightdecay.core.files import PathLike, whole_file
-from weightdecay.core.text import counted, listing
+from weightdecay.base.errors import InputError
+from weightdecay.base.files import PathLike, whole_file
+from weightdecay.base.text import counted, listing
+from weightdecay.data.arrays import slices
 from weightdecay.tables.block import Block
 from weightdecay.tables.cells import DATE_ORDERS
 from weightdecay.tables.columns import KINDS, Column, Encoder, Gaps

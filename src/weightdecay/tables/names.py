@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from weightdecay.core.errors import InputError
-from weightdecay.core.text import listing
+from weightdecay.base.errors import InputError
+from weightdecay.base.text import listing
 
 MAX_COLUMNS = 500_000
 _PANDAS_INDEX = re.compile(r"Unnamed: 0(?:\.\d+)?|__index_level_\d+__")

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.core.arrays import Layout, slices
-from weightdecay.core.errors import InputError
-from weightdecay.core.progress import Callback, Progress
-from weightdecay.core.text import counted
-from weightdecay.exact.fitter import summary_rows
-from weightdecay.exact.source import Chunk, Source, StreamSource, combine, total_of
+from weightdecay.base.errors import InputError
+from weightdecay.base.progress import Callback, Progress
+from weightdecay.base.text import counted
+from weightdecay.data.arrays import Layout, slices
+from weightdecay.data.source import Chunk, Source, StreamSource, combine, total_of
+from weightdecay.engines.ridge.fitter import summary_rows
 from weightdecay.tables import cells
 from weightdecay.tables.block import Block
 from weightdecay.tables.columns import Column, Encoder, Gaps
@@ -138,7 +138,7 @@ class Prepared:
     def source(self, device: Any) -> Source:
         if not self.on_cluster:
             return stream(self.chunks, self.survey.n_rows, self.encoder, self.roles, device, self.callback)
-        from weightdecay.exact.cluster import ClusterSource
+        from weightdecay.data.cluster import ClusterSource
 
         pieces = list(zip(self.table.pieces(for_workers=True), self._starts(), strict=False))
         read = partial(_encode_pieces, as_text=self.as_text, encoder=self.encoder, roles=self.roles)
@@ -167,7 +167,7 @@ class Prepared:
 
     def _over_blocks(self, work: Callable[[Block], Any]) -> Any:
         if self.on_cluster:
-            from weightdecay.exact.cluster import add_up_on_workers
+            from weightdecay.data.cluster import add_up_on_workers
 
             tasks = _tasks(list(self.table.pieces(for_workers=True)))
             return add_up_on_workers(partial(_on_pieces, work, self.as_text), tasks)

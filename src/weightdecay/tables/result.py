@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.core.files import PathLike, write_files
-from weightdecay.core.linear import LinearPath
-from weightdecay.core.origin import Origin, TestScore
-from weightdecay.core.sweep import Sweep
-from weightdecay.core.text import counted, listing
+from weightdecay.base.files import PathLike, write_files
+from weightdecay.base.text import counted, listing
+from weightdecay.results.linear import LinearPath
+from weightdecay.results.origin import Origin, TestScore
+from weightdecay.results.sweep import Sweep
 from weightdecay.tables.columns import Encoder
 from weightdecay.tables.dialect import ReadOptions
 from weightdecay.tables.findings import findings

@@ -11,9 +11,9 @@ from typing import Any
 
 import pandas as pd
 
-from weightdecay.core.arrays import slices
-from weightdecay.core.errors import InputError, needs_extra
-from weightdecay.core.text import listing
+from weightdecay.base.errors import InputError, needs_extra
+from weightdecay.base.text import listing
+from weightdecay.data.arrays import slices
 from weightdecay.tables.block import Block, spell, to_block
 from weightdecay.tables.delimited import DelimitedFile
 from weightdecay.tables.dialect import ReadOptions

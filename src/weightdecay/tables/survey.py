@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.core.arrays import LARGEST_VALUE
+from weightdecay.data.arrays import LARGEST_VALUE
 from weightdecay.tables import cells
 from weightdecay.tables.block import Block, Text
 from weightdecay.tables.footer import require_no_totals

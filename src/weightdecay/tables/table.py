@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from weightdecay.core.checks import free_memory
-from weightdecay.core.errors import InputError
-from weightdecay.core.threads import ahead_in_threads, thread_count
+from weightdecay.base.checks import free_memory
+from weightdecay.base.errors import InputError
+from weightdecay.base.threads import ahead_in_threads, thread_count
 from weightdecay.tables.block import Block
 from weightdecay.tables.delimited import DelimitedFile
 from weightdecay.tables.dialect import ReadOptions

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.core import checks
-from weightdecay.core.errors import InputError
-from weightdecay.core.linear import StoredPath
-from weightdecay.core.progress import Callback
-from weightdecay.core.selection import RULES
-from weightdecay.exact.source import join
-from weightdecay.exact.sweep import optimum_for
-from weightdecay.sgd.sweep import sweep_sgd
+from weightdecay.base import checks
+from weightdecay.base.errors import InputError
+from weightdecay.base.progress import Callback
+from weightdecay.data.source import join
+from weightdecay.engines.ridge.sweep import optimum_for
+from weightdecay.engines.sgd.sweep import sweep_sgd
+from weightdecay.results.linear import StoredPath
+from weightdecay.results.selection import RULES
 from weightdecay.tables.dialect import ReadOptions
 from weightdecay.tables.prepare import Prepared, assign_roles, encode, layout_of, require_rows, staged, text_columns
 from weightdecay.tables.result import TableFit, TestRows, conclude

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from weightdecay.core.arrays import LARGEST_VALUE
-from weightdecay.core.errors import InputError
+from weightdecay.base.errors import InputError
+from weightdecay.data.arrays import LARGEST_VALUE
 from weightdecay.tables import cells
 from weightdecay.tables.block import Block, Text
 

@@ -1,0 +1,1 @@
+"""Errors, checks, threads, files, text and devices, which every other layer uses."""

@@ -1,0 +1,79 @@
+"""Checks on options, each with an error that names the cause."""
+
+import math
+from collections.abc import Collection
+from contextlib import suppress
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from weightdecay.base.devices import untensored
+from weightdecay.base.errors import InputError
+
+MAX_STRENGTHS = 100_000
+_ALWAYS_FITS = 2**26
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | Integral) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def finite_number(name: str, value: Any) -> float:
+    if not isinstance(value, float | Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)
+
+
+def positive_number(name: str, value: Any, *, or_zero: bool = False) -> float:
+    number = finite_number(name, value)
+    if number < 0 or (number == 0 and not or_zero):
+        raise InputError(f"{name} must be {'0 or more' if or_zero else 'above 0'}, not {value!r}.")
+    return number
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def strengths(values: Any, name: str = "decays") -> np.ndarray:
+    """The given strengths, ascending and without repeats."""
+    try:
+        grid = np.array(untensored(values), dtype=np.float64, ndmin=1)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a list of numbers, not {values!r}.") from error
+    if grid.ndim != 1 or not 0 < grid.size <= MAX_STRENGTHS:
+        raise InputError(f"{name} must list 1 to {MAX_STRENGTHS:,} strengths, but has shape {grid.shape}.")
+    grid = np.array(sorted(set(grid.tolist())))
+    if not np.isfinite(grid).all():
+        raise InputError(f"{name} holds NaN or infinity; every strength must be finite.")
+    if grid[0] < 0:
+        raise InputError(f"{name} holds the negative strength {grid[0]:g}; a strength is 0 or more.")
+    return grid
+
+
+def free_memory() -> float:
+    """Bytes that this process may still take, under a container's or the shell's limit too."""
+    import psutil
+
+    process = psutil.Process()
+    free, used = psutil.virtual_memory().available, process.memory_info()
+    if hasattr(process, "rlimit"):
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) > 0:
+                free = min(free, limit - taken)
+    with suppress(OSError, ValueError):
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss)
+    return free
+
+
+def require_memory(n_bytes: float, purpose: str) -> None:
+    """Refuse, before anything is allocated, work that can't fit."""
+    if n_bytes > _ALWAYS_FITS and n_bytes > (free := free_memory()):
+        raise InputError(
+            f"{purpose} would need about {n_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free."
+        )

@@ -1,0 +1,79 @@
+"""The few steps that differ between NumPy arrays, SciPy's sparse matrices and PyTorch tensors.
+
+Rows may be any of the three. What summarizes them is always NumPy, and `like` sends it back to the rows.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from weightdecay.base.errors import InputError, needs_extra
+
+Array = Any
+
+
+def is_sparse(array: Array) -> bool:
+    return hasattr(array, "tocsr")
+
+
+def is_tensor(array: Array) -> bool:
+    return hasattr(array, "detach")
+
+
+def namespace(array: Array) -> Any:
+    return sys.modules["torch"] if is_tensor(array) else np
+
+
+def host(array: Array) -> np.ndarray:
+    """As a dense NumPy array."""
+    if isinstance(array, np.ndarray):
+        return array
+    if is_sparse(array):
+        return array.toarray()
+    require_dense_tensor(array)
+    return (array.float() if str(array.dtype) == "torch.bfloat16" else array).detach().cpu().numpy()
+
+
+def require_dense_tensor(tensor: Array) -> None:
+    if str(tensor.layout) != "torch.strided":
+        raise InputError("Sparse tensors are not supported. Pass a SciPy sparse array, or call .to_dense().")
+
+
+def untensored(values: Any) -> Any:
+    return host(values) if is_tensor(values) else values
+
+
+def on_device(array: Array, device: Any) -> Array:
+    """As float64: a tensor on `device`, or with no device as it is stored."""
+    if device is None:
+        return array.astype(np.float64, copy=False)
+    torch = sys.modules["torch"]
+    if not is_tensor(array):
+        array = torch.from_numpy(np.require(host(array), requirements=["C", "W"]))
+    return array.to(device).to(torch.float64)
+
+
+def like(values: np.ndarray, reference: Array) -> Array:
+    """`values` where `reference` lives."""
+    return on_device(values, reference.device) if is_tensor(reference) else values
+
+
+def eigh(matrix: np.ndarray, device: Any) -> tuple[np.ndarray, np.ndarray]:
+    there = on_device(matrix.T, device)  # the same matrix, in the order that LAPACK reads
+    values, vectors = namespace(there).linalg.eigh(there)
+    return host(values), host(vectors)
+
+
+def torch_device(device: Any) -> Any:
+    """A device that PyTorch can compute on. A missing one is an error, never a quiet run on the CPU."""
+    with needs_extra("torch", f"device={device!r}"):
+        import torch
+
+    try:
+        probe = torch.ones(1, device=device)
+        probe.item()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise InputError(f"There is no usable device {str(device)!r} here: {reason}") from error
+    return probe.device

@@ -1,0 +1,79 @@
+"""Files that are written whole or not at all."""
+
+import os
+import secrets
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO
+
+from weightdecay.base.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def whole_file(path: PathLike) -> Iterator[BinaryIO]:
+    """Write beside `path`, and take its place only on success."""
+    if Path(path).exists() and not Path(path).is_file():  # a device or a pipe can't be replaced
+        with Path(path).open("wb") as stream:
+            yield stream
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{secrets.token_hex(6)}.part")
+    try:
+        with draft.open("xb") as stream:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            yield stream
+        draft.replace(target)
+    except OSError as error:
+        if error.filename in (None, str(draft)):
+            error.filename = str(path)
+        raise
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
+    """No file is replaced until all are written, and two runs into one folder take turns."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+            with suppress(OSError):  # some network drives have no locks
+                fcntl.flock(handle, fcntl.LOCK_EX)
+        for name, content in contents.items():
+            stream = stack.enter_context(whole_file(folder / name))
+            stream.write(content)
+            stream.flush()
+
+
+def new_folder(purpose: str) -> Path:
+    """Make a folder here that no other run has."""
+    stem = f"weightdecay-{purpose}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for attempt in count(1):
+        folder = Path(stem if attempt == 1 else f"{stem}-{attempt}")
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+def require_writable(folder: PathLike, outputs: Iterable[str] = (), inputs: Iterable[object] = ()) -> None:
+    """Fail before the long work if `outputs` can't go into `folder`, or would replace one of the `inputs`."""
+    existing = next(path for path in (Path(folder).absolute(), *Path(folder).absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"Can't write into {folder}: {existing} is a file, not a folder.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(f"Can't write into {folder}: {existing} is read-only. Choose another place with --out.")
+    read = [Path(path) for path in inputs if isinstance(path, str | os.PathLike) and Path(path).exists()]
+    for target in (Path(folder, name) for name in outputs):
+        if target.exists() and any(target.samefile(path) for path in read):
+            raise InputError(f"{target} is an input of this run, and would be overwritten. Choose another --out.")

@@ -1,1 +1,0 @@
-"""What every engine shares: the result type, selection, notes and input checks."""

@@ -1,0 +1,1 @@
+"""Rows for any engine: checked arrays, their sources and their splits."""

@@ -1,0 +1,63 @@
+"""Means and spreads of columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from weightdecay.base.devices import Array, host, like, namespace
+
+
+@dataclass(frozen=True, eq=False)
+class Centre:
+    """A column mean held as a row of the data plus a small offset.
+
+    Subtracting the two in turn keeps the digits of columns such as timestamps, and leaves a constant
+    column at exactly zero, so a zero sum of squares is the test for one.
+    """
+
+    origin: np.ndarray
+    offset: np.ndarray
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.origin + self.offset
+
+    def subtract_from(self, values: Array) -> Array:
+        centred = values - like(self.origin, values)
+        centred -= like(self.offset, values)
+        return centred
+
+    def __getitem__(self, columns: slice | np.ndarray) -> "Centre":
+        return Centre(self.origin[columns], self.offset[columns])
+
+    def gap_to(self, other: "Centre") -> np.ndarray:
+        return (other.origin - self.origin) + (other.offset - self.offset)
+
+    def moved(self, step: np.ndarray) -> "Centre":
+        return Centre(self.origin, self.offset + step)
+
+    @staticmethod
+    def zero(width: int) -> "Centre":
+        return Centre(np.zeros(width), np.zeros(width))
+
+
+def shares(n_rows: int, weights: np.ndarray | None) -> np.ndarray:
+    return np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
+
+
+def centre(values: Array, weights: np.ndarray | None = None) -> tuple[Array, Centre]:
+    """A centred float64 copy of dense `values` (rows, columns), and the centre."""
+    origin = host(values[0 if weights is None else int(weights.argmax())]).astype(np.float64)
+    centred = values - like(origin, values)
+    offset = like(shares(len(values), weights), values) @ centred
+    centred -= offset
+    return centred, Centre(origin, host(offset))
+
+
+def column_squares(values: Array) -> np.ndarray:
+    return host(namespace(values).einsum("ij,ij->j", values, values))
+
+
+def spread(squares: np.ndarray, weight: float) -> np.ndarray:
+    """Population standard deviations from centred sums of squares, with 1 for a constant column."""
+    return np.where(squares > 0, np.sqrt(squares / weight), 1.0)

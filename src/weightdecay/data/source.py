@@ -1,0 +1,217 @@
+"""Where rows come from. The engine only asks a source to run jobs on chunks and add up the results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from weightdecay.base.checks import require_memory
+from weightdecay.base.devices import Array, host, is_sparse, on_device
+from weightdecay.base.progress import Callback, Progress
+from weightdecay.base.threads import in_threads, single_threaded_blas, thread_count
+from weightdecay.data.arrays import Layout, Names, require_finite, slices
+from weightdecay.data.rowsets import Everything, RowSet, as_array
+
+_THREADED_WORK = 3 * 10**7  # multiply-adds in a pass
+_PART_WORK = 10**10  # a thread's share between two looks at Ctrl-C
+_WIDEST_THREADED = 1500  # features; past this each thread's own p × p sums cost more than BLAS's threads
+_SPARSE_COST = 10  # of a filled cell, against a dense one
+_DEVICE_CHUNK_CELLS = 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Rows in memory, with their numbers in the whole data."""
+
+    X: Array
+    Y: np.ndarray
+    weights: np.ndarray | None
+    index: np.ndarray | range
+    feature_names: Names | None = None
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return as_array(self.index)
+
+    def take(self, rows: slice | np.ndarray) -> "Chunk":
+        index = self.index[rows] if isinstance(rows, slice) and rows.step is None else self.numbers[rows]
+        weights = None if self.weights is None else self.weights[rows]
+        return Chunk(self.X[rows], self.Y[rows], weights, index, self.feature_names)
+
+    def members(self, numbers: np.ndarray | range) -> "Chunk":
+        """The rows with these numbers, out of a run of consecutive rows, less those of weight 0."""
+        first = self.index[0]
+        if isinstance(numbers, range):
+            chunk = self.take(slice(numbers.start - first, numbers.stop - first))
+        else:
+            rows = numbers - first
+            weights = None if self.weights is None else self.weights[rows]
+            chunk = Chunk(_rows_of(self.X, rows), _rows_of(self.Y, rows), weights, numbers, self.feature_names)
+        if chunk.weights is None or chunk.weights.all():
+            return chunk
+        chunk.require_finite()
+        return chunk.take(np.flatnonzero(chunk.weights))
+
+    def dense(self) -> "Chunk":
+        return replace(self, X=host(self.X))
+
+    def require_finite(self) -> None:
+        require_finite(self.X, "X", self.feature_names, self.index)
+        require_finite(self.Y, "y", None, self.index)
+
+
+def _rows_of(array: Array, rows: np.ndarray) -> Array:
+    quick = isinstance(array, np.ndarray) and array.flags.c_contiguous  # `take` would copy any other array whole
+    return array.take(rows, axis=0) if quick else array[rows]
+
+
+def join(chunks: Sequence[Chunk]) -> Chunk:
+    if len(chunks) == 1:
+        return chunks[0]
+    X, Y, index = (np.concatenate(parts) for parts in zip(*((host(c.X), c.Y, c.numbers) for c in chunks), strict=True))
+    weights = None if chunks[0].weights is None else np.concatenate([c.weights for c in chunks])
+    return Chunk(X, Y, weights, index, chunks[0].feature_names)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Apply `work` to `rows`, a chunk at a time. Results must add with +; tuples add part by part."""
+
+    work: Callable[[Chunk], Any]
+    chunk_rows: int
+    rows: RowSet = Everything()  # noqa: RUF009  (immutable)
+
+
+def combine(left: Any, right: Any) -> Any:
+    """Add two results, where None stands for no rows."""
+    if left is None or right is None:
+        return right if left is None else left
+    if isinstance(left, tuple):
+        return tuple(map(combine, left, right))
+    return left + right
+
+
+def total_of(results: Iterable[Any]) -> Any:
+    return reduce(combine, results, None)
+
+
+def run_on_part(jobs: Sequence[Job], device: Any, part: Chunk) -> tuple[Any, ...]:
+    """Each job's result on a run of consecutive rows."""
+    results = []
+    with np.errstate(all="ignore"):  # bad values are found by their results, and then named
+        for job in jobs:
+            total = None
+            members = job.rows.within(part.index[0], part.index[-1] + 1) if len(part) else range(0)
+            on_card = device is not None and device.type != "cpu"
+            step = _DEVICE_CHUNK_CELLS // (part.X.shape[1] + part.Y.shape[1] + 128) if on_card else job.chunk_rows
+            for piece in slices(len(members), step):
+                chunk = part.members(members[piece])
+                if len(chunk):
+                    X, Y = on_device(chunk.X, device), chunk.Y.astype(np.float64, copy=False)
+                    total = combine(total, job.work(Chunk(X, Y, chunk.weights, chunk.index, chunk.feature_names)))
+            results.append(total)
+    return tuple(results)
+
+
+def add_up(work: Callable[[Any], Any], items: Sequence[Any], threaded: bool, callback: Callback | None = None) -> Any:
+    """The sum of `work` over `items`. Threads take them in waves, so few results are held at once."""
+    total = None
+    for wave in slices(len(items), thread_count() if threaded else 1):
+        if len(items[wave]) == 1:
+            results = [work(items[wave.start])]
+        else:
+            with single_threaded_blas():
+                results = in_threads(work, items[wave])
+        for result in results:
+            total = combine(total, result)
+        if callback:
+            callback(Progress(wave.stop, len(items)))
+    return total
+
+
+@dataclass(eq=False, kw_only=True)
+class Source(ABC):
+    n_rows: int
+    n_features: int
+    n_targets: int
+    layout: Layout
+    device: Any = None
+    callback: Callback | None = None
+
+    @abstractmethod
+    def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
+        """One pass over the data: each job's total, or None if it met no row."""
+
+    def gather(self, rows: RowSet, count: int) -> Chunk | None:
+        """About `count` rows, all in memory."""
+        require_memory(16 * count * self.n_features, f"Holding {count:,} rows of {self.n_features:,} features")
+        (chunks,) = self.run([Job(_keep, count, rows)])
+        return None if chunks is None else join(chunks)
+
+
+def run_in_memory(jobs: Sequence[Job], device: Any, data: Chunk, callback: Callback | None = None) -> tuple[Any, ...]:
+    """Like `run_on_part`, on all cores where that pays."""
+    n_features = data.X.shape[1]
+    sparse = is_sparse(data.X)
+    filled = _SPARSE_COST * data.X.nnz // max(len(data), 1) if sparse else n_features
+    work = len(data) * (filled + 32) * (n_features + 32 + 8 * data.Y.shape[1])
+    if device is not None or work <= _THREADED_WORK:
+        return run_on_part(jobs, device, data)
+    threaded = n_features <= _WIDEST_THREADED * (3 if sparse else 1)  # SciPy's sparse products use one core
+    wave = thread_count() if threaded else 1
+    n_parts = wave * max(1, min(work // (wave * _PART_WORK), len(data) // (wave * 8192)))
+    parts = list(slices(len(data), -(-len(data) // n_parts)))
+    return add_up(lambda rows: run_on_part(jobs, None, data.take(rows)), parts, threaded, callback)
+
+
+def _keep(chunk: Chunk) -> list[Chunk]:
+    return [chunk.dense()]
+
+
+@dataclass(eq=False, kw_only=True)
+class ArraySource(Source):
+    """Arrays in memory or mapped from disk, sparse matrices and tensors."""
+
+    data: Chunk
+
+    def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
+        return run_in_memory(jobs, self.device, self.data, self.callback)
+
+    def gather(self, rows: RowSet, count: int) -> Chunk | None:
+        chunk = self.data.members(rows.within(0, self.n_rows))
+        return replace(chunk, Y=chunk.Y.astype(np.float64, copy=False)) if len(chunk) else None
+
+
+@dataclass(eq=False, kw_only=True)
+class StreamSource(Source):
+    """Rows that are read again for each pass, as consecutive parts."""
+
+    parts: Callable[[], Iterable[Chunk]]
+
+    def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
+        total = (None,) * len(jobs)
+        for part in self.parts():
+            total = combine(total, run_in_memory(jobs, self.device, part))
+            if self.callback and len(part):
+                self.callback(Progress(part.index[-1] + 1, self.n_rows))
+        return total
+
+
+@dataclass(eq=False, kw_only=True)
+class TargetsOnly(Source):
+    """Another source's rows without their features: the model that predicts the mean."""
+
+    inner: Source
+
+    def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
+        return self.inner.run([replace(job, work=partial(_without_features, job.work)) for job in jobs])
+
+
+def _without_features(work: Callable[[Chunk], Any], chunk: Chunk) -> Any:
+    return work(replace(chunk, X=np.empty((len(chunk), 0))))

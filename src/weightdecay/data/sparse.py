@@ -1,0 +1,40 @@
+"""Centring for sparse matrices, which must not fill them in.
+
+A column that is mostly zeros has a mean smaller than its spread, so the mean can be taken off after a
+product at no cost in digits. The few columns that are mostly filled are centred outright.
+"""
+
+import numpy as np
+
+from weightdecay.base.devices import Array
+from weightdecay.data.scaling import Centre, centre, shares
+
+
+def centre_sparse(X: Array, weights: np.ndarray | None) -> tuple[Array, np.ndarray, Centre]:
+    """S, a row m and the centre, such that the centred X is S - m."""
+    share = shares(X.shape[0], weights)
+    filled = np.flatnonzero(share @ (X != 0) > 0.5)
+    middle = Centre(np.zeros(X.shape[1]), share @ X)
+    _, of_filled = centre(X[:, filled].toarray(), weights)
+    middle.origin[filled], middle.offset[filled] = of_filled.origin, of_filled.offset
+    return *subtract_sparse(X, middle, filled), middle
+
+
+def subtract_sparse(X: Array, middle: Centre, filled: np.ndarray | None = None) -> tuple[Array, np.ndarray]:
+    """S and m such that X - middle is S - m."""
+    from scipy import sparse
+
+    filled = np.flatnonzero(middle.origin) if filled is None else filled
+    pending = middle.mean
+    if len(filled) == 0:
+        return X, pending
+    pending[filled] = 0
+    others = np.ones(X.shape[1])
+    others[filled] = 0
+    placed = sparse.csr_array((np.ones(len(filled)), (np.arange(len(filled)), filled)), (len(filled), X.shape[1]))
+    centred = sparse.csr_array(middle[filled].subtract_from(X[:, filled].toarray()))
+    return X @ sparse.diags_array(others) + centred @ placed, pending
+
+
+def scale_rows(X: Array, factors: np.ndarray | None) -> Array:
+    return X if factors is None else X.multiply(factors[:, None]).tocsr()

@@ -1,0 +1,173 @@
+"""Turn `cv` and `groups` into training and test rows."""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from weightdecay.base.checks import whole_number
+from weightdecay.base.devices import untensored
+from weightdecay.base.errors import InputError
+from weightdecay.data.rowsets import AllBut, Everything, Listed, RowSet, ShuffledFold, Span, fold_sizes
+
+DEFAULT_FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Subset:
+    rows: RowSet
+    count: int
+    blocks: np.ndarray | None = None  # marks the blocks whose union it is
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Subset
+    test: Subset
+
+
+@dataclass(frozen=True)
+class Folds:
+    """If there are several `blocks`, they divide the rows, and block i is the test set of split i."""
+
+    splits: list[Split]
+    blocks: list[RowSet]
+
+    def unblocked(self) -> "Folds":
+        return Folds([replace(split, train=replace(split.train, blocks=None)) for split in self.splits], [Everything()])
+
+
+def make_folds(cv: Any, n_rows: int, groups: Any, seed: int, y: Any, X: Any = None) -> Folds:
+    if groups is not None:
+        groups = np.asarray(untensored(groups))
+        if groups.shape != (n_rows,):
+            raise InputError(f"groups must have shape ({n_rows},), one for each row, not {groups.shape}.")
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        X = np.empty((n_rows, 0)) if X is None else X  # rows that aren't in memory show only their number
+        try:
+            return listed_folds(cv.split(X, y, groups), n_rows)
+        except ValueError as error:
+            raise InputError(f"cv can't split these {n_rows} rows: {error}") from error
+    if isinstance(cv, Iterable) and not isinstance(cv, str):
+        return listed_folds(cv, n_rows)
+    if not (cv is None or cv == "loo" or isinstance(cv, Integral)):
+        raise InputError(f'cv must be "loo", a number of folds or a splitter, not {cv!r}.')
+    if groups is not None:
+        return _group_folds(groups, cv, seed)
+    n_folds = _fold_count(cv, n_rows, "rows")
+    tests: list[RowSet] = [ShuffledFold(fold, n_folds, n_rows, seed) for fold in range(n_folds)]
+    return _each_against_the_rest(tests, fold_sizes(n_rows, n_folds))
+
+
+def consecutive_folds(cv: int, n_rows: int) -> Folds:
+    sizes = fold_sizes(n_rows, _fold_count(cv, n_rows, "rows"))
+    spans: list[RowSet] = [Span(end - size, end) for size, end in zip(sizes, sizes.cumsum(), strict=True)]
+    return _each_against_the_rest(spans, sizes)
+
+
+def forward_folds(times: np.ndarray, cv: Any) -> Folds:
+    """Each fold tests on a later period than it trains on, and no moment is on both sides."""
+    moments, codes = np.unique(times, return_inverse=True)
+    if len(moments) < 2:
+        raise InputError("Folds in time need at least 2 different times, and every row has the same one.")
+    later = len(moments) - 1
+    n_folds = _fold_count(cv, later, "times after the first") if cv is not None else min(DEFAULT_FOLDS, later)
+    length = len(moments) // (n_folds + 1)  # the first period also takes what is left over
+    period = np.maximum(n_folds - (later - codes) // length, 0)
+    pairs = ((np.flatnonzero(period < fold), np.flatnonzero(period == fold)) for fold in range(1, n_folds + 1))
+    return listed_folds(pairs, len(times))
+
+
+def require_two_rows(n_rows: int) -> None:
+    if n_rows < 2:
+        raise InputError("Cross-validation needs at least 2 rows, and there is only one row (1 sample).")
+
+
+def _fold_count(cv: Any, available: int, units: str) -> int:
+    if units == "rows":
+        require_two_rows(available)
+    if whole_number("cv", cv, 2) > available:
+        raise InputError(f"cv={cv} asks for more folds than there are {units} ({available}).")
+    return int(cv)
+
+
+def _each_against_the_rest(tests: list[RowSet], sizes: np.ndarray) -> Folds:
+    n_rows, order = int(sizes.sum()), np.arange(len(tests))
+    splits = [
+        Split(Subset(AllBut(test), n_rows - int(size), order != fold), Subset(test, int(size)))
+        for fold, (test, size) in enumerate(zip(tests, sizes, strict=True))
+    ]
+    return Folds(splits, tests)
+
+
+def _group_folds(groups: np.ndarray, cv: Any, seed: int) -> Folds:
+    """Whole groups go to folds, the largest first and each to the smallest fold. "loo" leaves out one group."""
+    import pandas as pd
+
+    codes, names = pd.factorize(groups, sort=groups.dtype != object)
+    if (codes < 0).any():
+        raise InputError(f"groups has a missing value at row {codes.argmin()} (counted from 0).")
+    if len(names) < 2:
+        raise InputError("Grouped folds need at least 2 groups, and every row is in the same one.")
+    wanted = len(names) if cv == "loo" else min(DEFAULT_FOLDS, len(names)) if cv is None else cv
+    folds = [(0, fold) for fold in range(_fold_count(wanted, len(names), "groups"))]
+    sizes, fold_of = np.bincount(codes), np.empty(len(names), np.intp)
+    shuffled = np.random.default_rng(seed).permutation(len(names))
+    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")].tolist():
+        filled, fold = folds[0]
+        fold_of[group] = fold
+        heapq.heapreplace(folds, (filled + int(sizes[group]), fold))
+    labels = fold_of[codes]
+    sizes = np.bincount(labels)
+    members = np.split(labels.argsort(kind="stable"), sizes.cumsum()[:-1])
+    return _each_against_the_rest([Listed(rows) for rows in members], sizes)
+
+
+def listed_folds(pairs: Iterable[Any], n_rows: int) -> Folds:
+    """Any splits at all. Those with disjoint test sets, and training sets made of them, share their summaries."""
+    splits, tests = [], []
+    for number, pair in enumerate(pairs):
+        if not hasattr(pair, "__len__") or len(pair) != 2:
+            raise InputError("Each item of cv must be a pair: training rows and test rows.")
+        train_rows, test_rows = pair
+        train = _row_numbers(train_rows, n_rows, f"training set of split {number}")
+        test = _row_numbers(test_rows, n_rows, f"test set of split {number}")
+        held_out: RowSet = Listed(test)
+        if test[-1] - test[0] + 1 == len(test) and np.diff(test).all():
+            held_out = Span(int(test[0]), int(test[-1]) + 1)  # read in place, with no copy
+        rest = AllBut(held_out)
+        is_rest = len(train) + len(test) == n_rows and np.array_equal(train, rest.within(0, n_rows))
+        splits.append(Split(Subset(rest if is_rest else Listed(train), len(train)), Subset(held_out, len(test))))
+        tests.append(test)
+    if not splits:
+        raise InputError("cv gave no splits. A generator can be used only once.")
+
+    label = np.full(n_rows, len(tests))
+    for number, test in enumerate(tests):
+        label[test] = number
+    sizes = np.bincount(label, minlength=len(tests) + 1)
+    if len(tests) == 1 or (sizes[:-1] != [len(test) for test in tests]).any():
+        return Folds(splits, [Everything()])
+    for number, split in enumerate(splits):
+        if isinstance(split.train.rows, Listed):
+            train = split.train.rows.rows
+            counts = np.bincount(label[train], minlength=len(sizes))
+            blocks = counts > 0 if ((counts == 0) | (counts == sizes)).all() and np.diff(train).all() else None
+        else:
+            blocks = np.arange(len(sizes)) != number
+        splits[number] = replace(split, train=replace(split.train, blocks=blocks))
+    return Folds(splits, [*(split.test.rows for split in splits), Listed(np.flatnonzero(label == len(tests)))])
+
+
+def _row_numbers(rows: Any, n_rows: int, what: str) -> np.ndarray:
+    numbers = np.asarray(untensored(rows))
+    if numbers.dtype == np.bool_ and numbers.shape == (n_rows,):
+        numbers = np.flatnonzero(numbers)
+    if numbers.size == 0:
+        raise InputError(f"The {what} is empty.")
+    if numbers.ndim != 1 or numbers.dtype.kind not in "iu" or numbers.min() < 0 or numbers.max() >= n_rows:
+        raise InputError(f"The {what} must list row numbers from 0 to {n_rows - 1}.")
+    return np.sort(numbers.astype(np.intp), kind="stable")

@@ -1,0 +1,207 @@
+"""Try the model on one batch, then choose how to train by a fixed rule, so that runs repeat."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from weightdecay.base.errors import InputError
+from weightdecay.base.threads import thread_count
+from weightdecay.engines.nets.batches import map_tensors
+from weightdecay.engines.nets.copying import has_backward_hooks
+from weightdecay.engines.nets.evaluation import evaluate
+from weightdecay.engines.nets.randomness import Randomness
+from weightdecay.engines.nets.single import Setup, Single
+from weightdecay.engines.nets.stacked import Stacked
+
+_STACKS_ON_CPU = 2**21  # bytes for one copy's training step; larger ones are faster alone, in a core's cache
+_CPU_STACK_BYTES = 2**28
+_SHARE_OF_CARD = 4
+_THREADED_BYTES = 2**28  # all side-by-side copies together
+_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+@dataclass(frozen=True)
+class Trial:
+    loss: float
+    step_bytes: int  # weights, gradients, optimizer state and activations
+    dense_gradients: bool
+    draws_in_torch: bool
+    draws_in_python: bool
+    uses_hooks: bool  # on gradients
+    keeps_state: bool  # outside its parameters and buffers
+
+
+@dataclass(frozen=True)
+class Plan:
+    strategy: str  # "stacked" or "loop"
+    group_size: int = 1
+    threads: int = 1
+    graphed: bool = False
+
+
+class _HookWatcher(TorchFunctionMode):
+    """Notices a hook that is put on an activation, which vmap would silently never call."""
+
+    seen = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen |= func is Tensor.register_hook
+        return func(*args, **kwargs or {})
+
+
+def _attributes(model: nn.Module) -> list[Any]:
+    """A snapshot that shows whether a forward pass has rebound an attribute or changed a plain container."""
+    values = [value for module in model.modules() for key, value in vars(module).items() if key != "_modules"]
+    items = [list(value.values()) if isinstance(value, dict) else value for value in values]
+    return [each for item in items for each in (item if isinstance(item, list) else [item])]
+
+
+def _held_outside(model: nn.Module) -> bool:
+    """Whether a parameter or buffer is also held in a plain attribute, where a stacked copy can't replace it."""
+    own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
+    plain = [value for m in model.modules() for key, value in vars(m).items() if key not in ("_parameters", "_buffers")]
+    found: list[Tensor] = []
+    map_tensors(found.append, [list(value.values()) if isinstance(value, dict) else value for value in plain])
+    return any(id(tensor) in own for tensor in found)
+
+
+def try_once(setup: Setup, originals: Iterable[Tensor], batch: Any, held_out: Any, randomness: Randomness) -> Trial:
+    """One ordinary step and evaluation on a spare copy, so that mistakes show before the long work."""
+    single, saved = Single(setup, 0.0), []
+    single.set_training(True)
+    model = single.model
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    before = _attributes(model), randomness.torch_state(), randomness.python_state()
+    frozen = [(p, p._version) for p in model.parameters()]
+
+    def note(tensor: Tensor) -> Tensor:
+        saved.append(tensor.numel() * tensor.element_size())
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), _HookWatcher() as watcher:
+        loss = setup.task.loss(model, map_tensors(torch.clone, batch))
+    if not loss.requires_grad:
+        raise InputError("The loss does not depend on any trainable parameter, so there is nothing to train.")
+    if not loss.isfinite():
+        raise InputError(
+            f"The loss is {loss.item()} on the first batch, before any training. Look for NaN in the data."
+        )
+    foreign = [parameter for parameter in originals if parameter.requires_grad and not nn.parameter.is_lazy(parameter)]
+    gradients = torch.autograd.grad(loss, trainable + foreign, allow_unused=True)
+    if any(gradient is not None for gradient in gradients[len(trainable) :]):
+        raise InputError(
+            "The loss reaches the original model, not the copy that is being trained. "
+            "In step, use its model argument; in the module, reach layers through self, not through a closure."
+        )
+    sparse = {
+        id(p) for p, gradient in zip(trainable, gradients, strict=False) if gradient is not None and gradient.is_sparse
+    }
+    for name in (name for name, p in model.named_parameters() if id(p) in sparse and name in setup.decayed):
+        raise InputError(f"{name} has sparse gradients, which torch.optim can't decay. Leave it out with decay_filter.")
+    single.set_training(False)
+    if setup.task.weight(scored := batch if held_out is None else held_out):
+        evaluate(single, setup.task, [map_tensors(torch.clone, scored)], with_metrics=held_out is not None)
+    single.set_training(True)
+    after = _attributes(model)
+    rebound = len(after) != len(before[0]) or any(a is not b for a, b in zip(after, before[0], strict=True))
+    return Trial(
+        loss=loss.item(),
+        step_bytes=4 * sum(parameter.nbytes for parameter in trainable) + 2 * sum(saved),
+        dense_gradients=not sparse,
+        draws_in_torch=randomness.torch_state() != before[1],
+        draws_in_python=randomness.python_state() != before[2],
+        uses_hooks=watcher.seen or has_backward_hooks(model),
+        keeps_state=rebound or any(parameter._version != version for parameter, version in frozen),
+    )
+
+
+def obstacle_to_stacking(setup: Setup, trial: Trial, batch: Any, randomness: Randomness) -> str | None:
+    """Why stacked copies would not match separate runs. Gradients are compared away from the template's weights."""
+    if _held_outside(setup.template):
+        return "it also holds a parameter or buffer in a plain attribute"
+    if trial.uses_hooks:
+        return "it has hooks on its gradients"
+    if trial.keeps_state:
+        return "it changes its own attributes or parameters while it runs"
+    single = Single(setup, 0.0)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            stacked = Stacked(setup, np.zeros(2))
+            for name, weights in stacked.parameters().items():
+                weights[1] += 0.05 * (weights[1].abs() + 0.1) * torch.rand_like(weights[1])
+                single.parameters()[name].copy_(weights[1])
+            for copies in (single, stacked):
+                copies.set_training(True)
+                with randomness.borrowed(0):
+                    copies.backward(map_tensors(torch.clone, batch))
+            stacked.set_training(False)
+            with torch.no_grad():
+                stacked.evaluate(map_tensors(torch.clone, batch), with_outputs=bool(setup.task.metrics))
+    except Exception as error:  # whatever the user's code raises under vmap, it ran without it
+        return first_line(error)
+
+    pairs = [(stacked.state[name].grad, p.grad) for name, p in single.model.named_parameters() if p.requires_grad]
+    pairs += [(stacked.state[name], buffer) for name, buffer in single.model.named_buffers()]
+    if any((ours is None) != (theirs is None) for ours, theirs in pairs):
+        return "other parameters get gradients under vmap"
+    compared = [
+        (ours[1], theirs) for ours, theirs in pairs if ours is not None and theirs is not None and theirs.numel()
+    ]
+    size = max(
+        float(theirs.abs().max()) for _, theirs in compared[: len(stacked.parameters())] if theirs.is_floating_point()
+    )
+    for ours, theirs in compared:
+        tolerance = 1e-9 if theirs.dtype == torch.float64 else 1e-2 if theirs.is_cuda else 1e-3
+        if not torch.allclose(ours, theirs, rtol=tolerance, atol=tolerance * size):
+            return "it gives other results under vmap"
+    return None
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:160]
+
+
+def plans(
+    strategy: str, setup: Setup, trial: Trial, n_strengths: int, in_memory: bool, device: torch.device
+) -> list[Plan]:
+    """The preferred way to train first, then those to fall back on. The last is always one at a time."""
+    on_cpu = device.type == "cpu"
+    # Threads share the global generators, so only runs that draw nothing can go side by side.
+    independent = (
+        on_cpu
+        and in_memory
+        and not (trial.draws_in_torch or trial.draws_in_python or trial.keeps_state or trial.uses_hooks)
+    )
+    cores = min(thread_count(), torch.get_num_threads(), n_strengths) if independent else 1
+    small = trial.step_bytes <= _STACKS_ON_CPU and not any(
+        isinstance(m, _CONVOLUTIONS) for m in setup.template.modules()
+    )
+    side_by_side = cores if not small and cores * trial.step_bytes <= _THREADED_BYTES else 1
+    loop = Plan("loop", threads=side_by_side if strategy == "auto" else 1)
+
+    room = (
+        torch.cuda.get_device_properties(device).total_memory // _SHARE_OF_CARD
+        if device.type == "cuda"
+        else _CPU_STACK_BYTES
+    )
+    n_groups = -(-n_strengths // max(room // trial.step_bytes, 1))
+    stacked = Plan("stacked", group_size=-(-n_strengths // n_groups))
+    pays = stacked.group_size > 2 and (small or not on_cpu)
+    if strategy == "loop" or (strategy == "auto" and not pays):
+        return [loop]
+    # A graph would freeze the CPU's random draws, and it keeps a rate that changes in float32.
+    exact_rate = setup.recipe.schedule == "constant" or next(setup.template.parameters()).dtype != torch.float64
+    graphable = (
+        device.type == "cuda"
+        and in_memory
+        and setup.fused
+        and exact_rate
+        and not (trial.draws_in_python or trial.draws_in_torch)
+    )
+    return [replace(stacked, graphed=True)] * graphable + [stacked, loop]

@@ -1,0 +1,186 @@
+"""`sweep_torch`: options in, a `Sweep` out."""
+
+import threading
+import warnings
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from weightdecay.base import checks
+from weightdecay.base.devices import torch_device
+from weightdecay.base.errors import InputError
+from weightdecay.base.progress import Callback, evaluation_epochs
+from weightdecay.base.text import call_text
+from weightdecay.engines.nets import plan as planning
+from weightdecay.engines.nets.batches import make_batches, map_tensors
+from weightdecay.engines.nets.copying import copy_model, held_in_eval
+from weightdecay.engines.nets.groups import DecayFilter, param_groups
+from weightdecay.engines.nets.randomness import Randomness
+from weightdecay.engines.nets.recipe import Recipe
+from weightdecay.engines.nets.runner import Runner
+from weightdecay.engines.nets.single import Setup
+from weightdecay.engines.nets.task import Task
+from weightdecay.engines.nets.training import Course, KeptModels
+from weightdecay.results.sweep import Sweep
+
+_EVALUATIONS = 20
+_ONE_AT_A_TIME = threading.RLock()  # sweeps seed the global generators
+
+
+def sweep_torch(
+    model: nn.Module | Callable[[], nn.Module],
+    train: Any,
+    *,
+    valid: Any = None,
+    loss: Any = None,
+    step: Any = None,
+    decays: Any = None,
+    optimizer: str = "adamw",
+    optimizer_options: dict[str, Any] | None = None,
+    lr: float = 1e-3,
+    lr_schedule: Any = None,
+    epochs: int = 10,
+    batch_size: int = 32,
+    shuffle: bool = True,
+    eval_every: int | None = None,
+    repeats: int = 1,
+    metrics: Any = None,
+    decay_filter: DecayFilter | None = None,
+    strategy: str = "auto",
+    seed: int = 0,
+    device: Any = None,
+    callback: Callback | None = None,
+) -> Sweep:
+    """Train a PyTorch model at every `weight_decay`, from one start and on the same batches.
+
+    Args:
+        model: A module, which starts from its own weights, or a function that makes a new one for each repeat.
+        train, valid: (X, y), a dict of tensors, a Dataset, or a DataLoader, which keeps its own batches.
+        loss: `loss(output, y)`, the mean over a batch.
+        step: `step(model, batch)`, in place of `loss`. It returns the loss, (loss, output), or an output with `.loss`.
+        decays: By default 0 and ten strengths with lr·decay·steps from 0.01 to 10.
+        optimizer: "sgd", "adam" or "adamw", with `optimizer_options` such as {"momentum": 0.9}.
+        lr_schedule: "cosine" or "linear", which reach 0 step by step, or a function from the epoch to a factor.
+        eval_every: Epochs between entries in `history`. By default there are about 20.
+        repeats: Runs with the seeds seed, seed + 1, ..., which give standard errors. `model()` is the first's.
+        metrics: "accuracy", or a dict of functions of (output, y), measured on `valid`.
+        decay_filter: See `param_groups`.
+        strategy: "stacked" trains copies together under vmap, "loop" one at a time, and "auto" chooses.
+        device: Where to train. By default where the model is.
+        callback: Called with a `Progress` event after each epoch; see `LivePlot` and `ProgressBar`.
+    """
+    arguments = {name: value for name, value in locals().items() if name not in ("model", "train", "callback")}
+    checks.one_of("strategy", strategy, ("auto", "stacked", "loop"))
+    epochs, repeats = checks.whole_number("epochs", epochs), checks.whole_number("repeats", repeats)
+    seed, batch_size = checks.whole_number("seed", seed, 0), checks.whole_number("batch_size", batch_size)
+    every = -(-epochs // _EVALUATIONS) if eval_every is None else checks.whole_number("eval_every", eval_every)
+    grid, task = None if decays is None else checks.strengths(decays), Task.of(loss, step, metrics)
+    if task.metrics and valid is None:
+        raise InputError("metrics are measured on held-out data, so they need valid=.")
+    if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
+        raise InputError("autocast around a whole sweep would cache the first weights. Use it inside step= instead.")
+    device = None if device is None else torch_device(device)
+
+    with _ONE_AT_A_TIME, torch.inference_mode(False), torch.enable_grad():
+        original = _make(model, seed)
+        first = next(iter(original.parameters()), None)
+        if first is None:
+            raise InputError("The model has no trainable parameters.")
+        device = device or first.device
+        if isinstance(loss, nn.Module):
+            task = replace(task, criterion=deepcopy(loss).to(device))
+        train_batches = make_batches(train, "train", batch_size, device, first.dtype)
+        valid_batches = None if valid is None else make_batches(valid, "valid", batch_size, device, first.dtype)
+        randomness = Randomness(device, train_batches.generators + (valid_batches.generators if valid_batches else []))
+        with randomness.borrowed(seed):
+            batch, held_out = train_batches.first(), valid_batches and valid_batches.first()
+            recipe = Recipe.of(optimizer, optimizer_options, lr, lr_schedule, epochs, train_batches.count)
+        grid = recipe.automatic_decays() if grid is None else grid
+        course = Course(train_batches, valid_batches, grid, evaluation_epochs(epochs, every), bool(shuffle), randomness)
+
+        with randomness.borrowed(seed):
+            template = _private_copy(original, device, task, batch)
+            decayed = _decayed_names(template, decay_filter)
+            setup = Setup(template, decayed, task, recipe, fused=False, held_in_eval=held_in_eval(original))
+            trial = planning.try_once(setup, original.parameters(), batch, held_out, randomness)
+            fusable = all(p.dtype in (torch.float32, torch.float64) for p in template.parameters() if p.requires_grad)
+            setup = replace(setup, fused=fusable and trial.dense_gradients and device.type in ("cpu", "cuda"))
+            plans = planning.plans(
+                strategy,
+                setup,
+                trial,
+                len(grid),
+                train_batches.in_memory and (valid_batches or train_batches).in_memory,
+                device,
+            )
+            obstacle = planning.obstacle_to_stacking(setup, trial, batch, randomness) if len(plans) > 1 else None
+        del original
+        trained_bytes = sum(p.nbytes for p in template.parameters() if p.requires_grad)
+        checks.require_memory(len(grid) * trained_bytes, f"Keeping a model for each of {len(grid)} strengths")
+
+        runner = Runner(course, repeats, len(task.metrics), plans[-1:] if obstacle else plans, obstacle, callback)
+        for repeat in range(repeats):
+            if repeat and not isinstance(model, nn.Module):
+                with randomness.borrowed(seed + repeat):
+                    setup = replace(setup, template=_private_copy(_make(model, seed + repeat), device, task, batch))
+            runner.run(repeat, setup, seed + repeat)
+
+    if strategy == "stacked" and (obstacle := runner.reasons.get("not_stacked_because")):
+        warnings.warn(
+            f"The model can't be stacked, so its copies trained one at a time: {obstacle}",
+            stacklevel=2,
+        )
+    settings = {
+        "engine": "torch",
+        "strategy": runner.plans[0].strategy,
+        "optimizer": recipe.name,
+        "lr": recipe.lr,
+    }
+    settings |= {"epochs": epochs, "repeats": repeats, "seed": seed, "device": str(device)}
+    settings |= {"cuda_graphs": runner.plans[0].graphed} if device.type == "cuda" else {}
+    settings |= runner.reasons
+    start_norm = (
+        float(sum(p.detach().square().sum() for name, p in template.named_parameters() if name in decayed)) ** 0.5
+    )
+    return Sweep(
+        models=KeptModels(runner.models, device),
+        settings=settings,
+        call=call_text("sweep_torch", "model, train", arguments),
+        **runner.sweep_fields(list(task.metrics), trial.loss, start_norm),
+    )
+
+
+def _make(model: Any, seed: int) -> nn.Module:
+    if not isinstance(model, nn.Module) and callable(model):
+        card = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+        with Randomness(card, []).borrowed(seed):
+            model = model()
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be a torch.nn.Module or a function that makes one, not {type(model).__name__}.")
+    return model
+
+
+def _private_copy(original: nn.Module, device: torch.device, task: Task, batch: Any) -> nn.Module:
+    try:
+        template = copy_model(original).to(device)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"Each strength trains its own copy, and copy.deepcopy(model) fails: {error}") from error
+    template.zero_grad()
+    if any(map(nn.parameter.is_lazy, template.parameters())):  # lazy layers take their sizes from a first call
+        with torch.no_grad():
+            task.loss(template.eval(), map_tensors(torch.clone, batch))
+    return template
+
+
+def _decayed_names(template: nn.Module, decay_filter: DecayFilter | None) -> frozenset[str]:
+    """Every name of every parameter that decays."""
+    decayed = {id(parameter) for parameter in param_groups(template, 0, decay_filter=decay_filter).decayed.values()}
+    if not decayed:
+        raise InputError(
+            "No trainable parameter decays, so every strength would be the same. Choose some with decay_filter."
+        )
+    return frozenset(name for name, p in template.named_parameters(remove_duplicate=False) if id(p) in decayed)

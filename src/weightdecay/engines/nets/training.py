@@ -1,0 +1,151 @@
+"""The one training loop, for stacked and single copies alike."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from weightdecay.base.errors import InputError
+from weightdecay.base.threads import in_threads
+from weightdecay.data.arrays import slices
+from weightdecay.engines.nets.batches import Batches
+from weightdecay.engines.nets.copying import copy_model
+from weightdecay.engines.nets.evaluation import evaluate
+from weightdecay.engines.nets.plan import Plan
+from weightdecay.engines.nets.randomness import Randomness
+from weightdecay.engines.nets.single import Copies, Setup, Single
+from weightdecay.engines.nets.stacked import Graphed, Stacked
+
+TRAIN_LOSS, NORM, VALID_LOSS = range(3)  # rows of the curves; the metrics follow
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """What all repeats share."""
+
+    train: Batches
+    valid: Batches | None
+    decays: np.ndarray
+    marks: np.ndarray  # the epochs after which to evaluate
+    shuffle: bool
+    randomness: Randomness
+
+
+@dataclass(eq=False)
+class Repeat:
+    """Trains every strength from one start. `curves` is (quantities, evaluations, strengths), NaN until measured."""
+
+    course: Course
+    setup: Setup
+    seed: int
+    curves: np.ndarray
+    models: dict[int, nn.Module] | None  # filled by the strength's index, in the first repeat only
+    report: Callable[[int, bool], None]  # takes the epochs done over all strengths, and whether curves have grown
+    _stop: threading.Event = field(default_factory=threading.Event)
+
+    def run(self, plan: Plan) -> None:
+        course, epochs = self.course, self.setup.recipe.epochs
+        groups = list(slices(len(course.decays), plan.group_size))
+        self.curves[:] = np.nan
+        with _one_thread_each() if plan.threads > 1 else nullcontext():
+            for wave in (groups[part] for part in slices(len(groups), plan.threads)):
+                with course.randomness.borrowed(self.seed, reseed_callers=self.models is None):
+                    runs = [self._epochs(group, plan) for group in wave]
+                    for epoch in range(1, epochs + 1):
+                        self._advance(runs)
+                        with course.randomness.borrowed():
+                            self.report(
+                                wave[0].start * epochs + (wave[-1].stop - wave[0].start) * epoch,
+                                epoch in course.marks,
+                            )
+
+    def _advance(self, runs: list[Iterator[None]]) -> None:
+        def on_own_core(run: Iterator[None]) -> None:
+            torch.set_num_threads(1)
+            next(run, None)
+
+        if len(runs) == 1:
+            next(runs[0], None)
+        else:
+            in_threads(on_own_core, runs, cancel=self._stop.set)
+
+    def _epochs(self, group: slice, plan: Plan) -> Iterator[None]:
+        """Pauses after each epoch."""
+        course, setup, decays = self.course, self.setup, self.course.decays[group]
+        copies: Copies
+        if plan.strategy == "loop":
+            copies = Single(setup, float(decays[0]))
+        else:
+            copies = (Graphed if plan.graphed else Stacked)(setup, decays)
+        order = torch.Generator().manual_seed(self.seed) if course.shuffle else None
+
+        for epoch in range(setup.recipe.epochs):
+            if epoch:
+                yield
+            try:
+                copies.set_training(True)
+                for step, batch in enumerate(self._each(course.train, order)):
+                    copies.step(batch, setup.recipe.rate(epoch, step))
+                if epoch + 1 in course.marks:
+                    # Reading a loader draws numbers, and how often we evaluate must not change the training.
+                    with nullcontext() if plan.threads > 1 else course.randomness.borrowed():
+                        self.curves[:, course.marks.searchsorted(epoch + 1), group] = self._evaluate(copies)
+            except (RuntimeError, ValueError):
+                # Some losses raise on NaN. That is one copy's divergence, and no reason to stop the others.
+                if plan.strategy != "loop" or all(p.isfinite().all() for p in copies.parameters().values()):
+                    raise
+                return
+        if self.models is not None:
+            self.models.update(enumerate(map(self._shelved, copies.modules()), group.start))
+
+    def _each(self, batches: Batches, order: torch.Generator | None = None) -> Iterator[Any]:
+        empty = True
+        for batch in batches(order):
+            if self._stop.is_set():
+                raise KeyboardInterrupt
+            empty = False
+            yield batch
+        if empty:
+            raise InputError(f"{batches.name} gave no batches when it was read again, so it is a one-shot iterator.")
+
+    def _evaluate(self, copies: Copies) -> np.ndarray:
+        course, task = self.course, self.setup.task
+        copies.set_training(False)
+        decayed = [weights for name, weights in copies.parameters().items() if name in self.setup.decayed]
+        norms = torch.stack([torch.linalg.vector_norm(w.reshape(len(w), -1), dim=1).cpu().double() for w in decayed])
+        with np.errstate(all="ignore"):
+            rows = [evaluate(copies, task, self._each(course.train), False), norms.norm(dim=0).numpy()]
+            return np.vstack(rows + ([evaluate(copies, task, self._each(course.valid), True)] if course.valid else []))
+
+    def _shelved(self, model: nn.Module) -> nn.Module:
+        """Off the card, and sharing with an earlier model the frozen weights that they have in common."""
+        model = model.cpu().eval()
+        assert self.models is not None
+        earlier = next(iter(self.models.copy().values()), model)
+        for mine, theirs in zip(model.parameters(), earlier.parameters(), strict=True):
+            if not mine.requires_grad and torch.equal(mine, theirs):
+                mine.data = theirs.data
+        return model
+
+
+@contextmanager
+def _one_thread_each() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)  # the workers' setting is also the default for new threads
+
+
+@dataclass(frozen=True, eq=False)
+class KeptModels:
+    by_index: dict[int, nn.Module]
+    device: torch.device
+
+    def model(self, index: np.ndarray) -> nn.Module:
+        return copy_model(self.by_index[int(index[0])]).to(self.device)

@@ -1,0 +1,139 @@
+"""A factorized problem, and the models that it gives.
+
+Let the centred, scaled and weighted features be U·diag(√s)·Vᵀ, and z = Uᵀy. With the total penalty
+α = decay·Σw, and the gain g = s/(s + α):
+
+    coefficients = V·(z·g/√s)     fitted values = U·(z·g)     leverages = U²·g + w/Σw
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from weightdecay.base.checks import require_memory
+from weightdecay.data.arrays import Layout
+from weightdecay.data.scaling import Centre, spread
+from weightdecay.results.linear import LinearPath
+
+EPSILON = 2.0**-52
+TOLERANCE = 2e-7  # on the fast route's relative error bound; results are promised to 1e-6
+GRID_SIZE = 100
+WORTH_COMPRESSING = 10**8  # multiply-adds with the gains
+
+
+@dataclass(frozen=True)
+class Options:
+    standardize: bool
+    fit_intercept: bool
+    scale: np.ndarray | None = None  # in place of the rows' own standard deviations
+    one_hot: tuple[range, ...] = ()  # runs of features that add up to 1 in every row
+    lone_rows: bool = False  # some have leverage 1, so at decay 0 the fast route is not worth a pass over the rows
+
+    def scale_of(self, squares: np.ndarray, weight: float, columns: slice = slice(None)) -> np.ndarray:
+        if not self.standardize:
+            return np.ones(len(squares))
+        return spread(squares, weight) if self.scale is None else self.scale[columns]
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """What was done to the columns before factorizing."""
+
+    count: int  # rows of positive weight
+    weight: float
+    x: Centre
+    y: Centre
+    scale: np.ndarray
+    near_zero: bool = False  # no mean is large beside its spread, so it may be taken off after a product
+
+
+@dataclass(frozen=True, eq=False)
+class Hat:
+    """The whole left factor, for rows in memory. U and `null` span everything but the intercept."""
+
+    U: np.ndarray  # (n, r)
+    null: np.ndarray  # (n, n - 1 - r)
+    null_z: np.ndarray  # nullᵀy
+    noise: float  # entries of `null` this small are zero but for rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Path(LinearPath):
+    """The coefficients of strength a and target t are basis @ (z[:, t] * gain[:, a])."""
+
+    frame: Frame
+    basis: np.ndarray  # (p, k)
+    z: np.ndarray  # (k, T)
+    gain: np.ndarray  # (k, A)
+
+    def parameters(self, index: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        coef = (self.z[:, targets] * self.gain[:, index]).T @ self.basis.T
+        return coef, self.frame.y.mean[targets] - coef @ self.frame.x.mean
+
+    @staticmethod
+    def spanned(layout: Layout, frame: Frame, basis: np.ndarray, curves: np.ndarray) -> "Path":
+        """Each target in turn has K columns of `basis`, which `curves` (K, A) mix into its models."""
+        n_targets = len(frame.y.origin)
+        of_target = np.eye(n_targets).repeat(len(curves), axis=0)
+        return Path(layout, frame.scale, frame, basis, of_target, np.tile(curves, (n_targets, 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    frame: Frame
+    s: np.ndarray  # (r,), positive
+    z: np.ndarray  # (r, T)
+    floor: np.ndarray  # (T,): the squared residuals that are left at α = 0
+    basis: np.ndarray | Callable[[np.ndarray], np.ndarray]  # V/√s in the input's units, or a product with it
+    noise: float = 0.0  # how far the fast route's rounding can move an eigenvalue; 0 on the careful route
+    hat: Hat | None = None
+
+    def error(self, alpha: float) -> float:
+        """The gate: a bound on the relative error of a fit with a penalty of at least `alpha`."""
+        return self.noise / (self.s.min() + alpha) if len(self.s) else 0.0
+
+    def gain(self, alphas: np.ndarray) -> np.ndarray:
+        return self.s[:, None] / (self.s[:, None] + alphas)
+
+    def squared_norms(self, alphas: np.ndarray) -> np.ndarray:
+        """Of the penalised coefficients, (T, A)."""
+        return (self.z**2).T @ (self.gain(alphas) / (self.s[:, None] + alphas))
+
+    def residual_squares(self, alphas: np.ndarray) -> np.ndarray:
+        """On the training rows, (T, A)."""
+        return self.floor[:, None] + (self.z**2).T @ (alphas / (self.s[:, None] + alphas)) ** 2
+
+    def automatic_decays(self) -> np.ndarray:
+        low, high = (self.s.min(), self.s.max()) if len(self.s) else (self.frame.weight,) * 2
+        exponents = np.linspace(np.log(low / 1000), np.log(high * 1000), GRID_SIZE)
+        return np.concatenate([[0.0], np.exp(exponents) / self.frame.weight])
+
+    def path(self, alphas: np.ndarray, layout: Layout) -> Path:
+        """Models for `alphas`, then one more with no coefficients at all, which serves as the baseline."""
+        frame, z, gain = self.frame, self.z, self.gain(np.append(alphas, np.inf))
+        if not callable(self.basis):
+            return Path(layout, frame.scale, frame, self.basis, z, gain)
+        rank, n_targets = z.shape
+        narrow, curves = gain, np.eye(gain.shape[1])
+        if self.noise and len(frame.scale) * gain.size > WORTH_COMPRESSING:
+            narrow, curves = few_curves(gain)
+        count = n_targets * len(curves)
+        require_memory(16 * len(frame.scale) * min(rank, count), "Holding the coefficients")
+        if rank <= count:
+            return Path(layout, frame.scale, frame, self.basis(np.eye(rank)), z, gain)
+        # The models span fewer directions than the data, so those become the basis.
+        return Path.spanned(layout, frame, self.basis((z[:, :, None] * narrow[:, None]).reshape(rank, count)), curves)
+
+
+def few_curves(gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Factors (k, K) and (K, A) of the gains. These are smooth in the strength, so a small K is exact to rounding."""
+    sizes = np.abs(gain).max(axis=0)
+    shapes = gain / np.where(sizes > 0, sizes, 1)
+    _, singular, curves = np.linalg.svd(np.linalg.qr(shapes, mode="r"), full_matrices=False)
+    curves = curves[singular >= 4 * EPSILON * singular[0]]
+    return shapes @ curves.T, curves * sizes
+
+
+def is_near_zero(mean: np.ndarray, squares: np.ndarray, weight: float) -> bool:
+    return bool((weight * mean**2 <= 16 * squares)[squares > 0].all())

@@ -1,0 +1,1 @@
+"""What a sweep returns: losses with their standard errors, the choice and the verdict."""

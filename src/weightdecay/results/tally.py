@@ -1,0 +1,88 @@
+"""Held-out losses and their standard errors, added up over rows or folds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from weightdecay.base.devices import Array, host, like, namespace
+
+
+@dataclass(eq=False)
+class Tally:
+    """Sums over units (rows or folds) with weight w and loss l.
+
+    Arrays are (T + 1, A): a row for each target, then one for the mean over targets.
+    """
+
+    count: int
+    weight: float  # Σw
+    weight_squares: float  # Σw²
+    loss: np.ndarray  # Σw·l
+    cross: np.ndarray  # Σw²·l
+    loss_squares: np.ndarray  # Σw²·l²
+    with_first: np.ndarray  # (A,): Σw²·l·l₀ of the mean over targets, where l₀ is the first strength's
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.loss / self.weight
+
+    def standard_error(self) -> np.ndarray | None:
+        return self._standard_error(self.mean, self.cross, self.loss_squares)
+
+    def gain_standard_error(self) -> np.ndarray | None:
+        """Of each strength's difference from the first. Hard units are hard at both, so it is the sharper test."""
+        mean, cross, squares = self.mean[-1], self.cross[-1], self.loss_squares[-1]
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._standard_error(mean - mean[0], cross - cross[0], squares - 2 * self.with_first + squares[0])
+
+    def _standard_error(self, mean: np.ndarray, cross: np.ndarray, squares: np.ndarray) -> np.ndarray | None:
+        """Of a weighted mean. With equal weights it is the sample sd over √count."""
+        if self.count < 2:
+            return None
+        with np.errstate(over="ignore", invalid="ignore"):
+            scatter = squares - mean * (2 * cross - mean * self.weight_squares)
+            return np.sqrt(np.maximum(scatter, 0) * (self.count / (self.count - 1))) / self.weight
+
+    def sweep_fields(self, n_strengths: int) -> dict[str, Any]:
+        """The held-out fields of a `Sweep`, from the first `n_strengths` columns."""
+        mean, se, gain_se = self.mean[:, :n_strengths], self.standard_error(), self.gain_standard_error()
+        return {
+            "valid_loss": mean[-1],
+            "valid_loss_by_target": mean[:-1].T,
+            "valid_se": None if se is None else se[-1, :n_strengths],
+            "gain_se": None if gain_se is None else gain_se[:n_strengths],
+            "valid_se_by_target": None if se is None else se[:-1, :n_strengths].T,
+        }
+
+
+def tally(blocks: Iterable[Array], n_targets: int, weights: np.ndarray | None = None) -> Tally:
+    """Add up losses that come as consecutive blocks of targets, each (t, A, units)."""
+    sums: list[Array] = []
+    pooled: Array = 0
+    for losses in blocks:
+        if not sums:
+            count, xp = losses.shape[-1], namespace(losses)
+            w = like(np.ones(count) if weights is None else weights, losses)
+        sums.append(_sums(xp, losses, w, weights is None))
+        if n_targets > 1:
+            pooled += losses.sum(axis=0) if len(losses) > 1 else losses[0]
+    pooled = pooled / n_targets if n_targets > 1 else losses[0]
+    sums.append(_sums(xp, pooled[None], w, weights is None) if n_targets > 1 else sums[0])
+    totals: tuple[float, float] = (
+        (count, count) if weights is None else (float(weights.sum()), float(weights @ weights))
+    )
+    loss, cross, squares = (host(xp.concat(parts)) for parts in zip(*sums, strict=True))
+    return Tally(count, *totals, loss, cross, squares, host(pooled @ (pooled[0] * w * w)))
+
+
+def _sums(xp: Any, losses: Array, weights: Array, equal_weights: bool) -> tuple[Array, Array, Array]:
+    total = losses @ weights
+    if equal_weights:
+        return total, total, xp.linalg.vecdot(losses, losses)
+    weighted = losses * weights
+    return total, weighted @ weights, xp.linalg.vecdot(weighted, weighted)
