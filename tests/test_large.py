@@ -237,16 +237,6 @@ def test_a_late_stray_cell_is_named_as_it_is_in_a_small_table(tmp_path, small_pi
         fit_table(tmp_path / "t.csv", "y")
 
 
-def test_a_shuffled_frame_must_be_persisted_first():
-    X, Y, _ = thin(300, 3)
-    frame = pd.DataFrame(X).add_prefix("x").assign(y=Y[:, 0], key=np.arange(300) % 7)
-    shuffled = dd.from_pandas(frame, npartitions=4).shuffle("key", shuffle_method="disk")
-    with pytest.raises(ValueError, match=r"frame\.persist"):
-        sweep_exact(shuffled[["x1", "x2"]], shuffled.y)
-    kept = shuffled.persist()
-    assert_same(sweep_exact(kept[["x1", "x2"]], kept.y), sweep_exact(X[:, 1:], Y[:, 0]))
-
-
 @pytest.mark.parametrize("device", DEVICES)
 def test_options_may_be_tensors_too(device, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "__array__", None)

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Collection
-from contextlib import suppress
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,6 @@ from weightdecay.base.devices import untensored
 from weightdecay.base.errors import InputError
 
 MAX_STRENGTHS = 100_000
-_ALWAYS_FITS = 2**26
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -54,26 +51,3 @@ def strengths(values: Any, name: str = "decays") -> np.ndarray:
     if grid[0] < 0:
         raise InputError(f"{name} holds the negative strength {grid[0]:g}; a strength is 0 or more.")
     return grid
-
-
-def free_memory() -> float:
-    """Bytes that this process may still take, under a container's or the shell's limit too."""
-    import psutil
-
-    process = psutil.Process()
-    free, used = psutil.virtual_memory().available, process.memory_info()
-    if hasattr(process, "rlimit"):
-        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
-            if (limit := process.rlimit(kind)[0]) > 0:
-                free = min(free, limit - taken)
-    with suppress(OSError, ValueError):
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss)
-    return free
-
-
-def require_memory(n_bytes: float, purpose: str) -> None:
-    """Refuse, before anything is allocated, work that can't fit."""
-    if n_bytes > _ALWAYS_FITS and n_bytes > (free := free_memory()):
-        raise InputError(
-            f"{purpose} would need about {n_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free."
-        )

@@ -4,6 +4,8 @@ Rows may be any of the three. What summarizes them is always NumPy, and `like` s
 """
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -45,12 +47,12 @@ def untensored(values: Any) -> Any:
 
 
 def on_device(array: Array, device: Any) -> Array:
-    """As float64: a tensor on `device`, or with no device as it is stored."""
-    if device is None:
+    """As float64: a tensor on `device`, or with no device as it is stored. A sparse matrix stays with SciPy."""
+    if device is None or is_sparse(array):
         return array.astype(np.float64, copy=False)
     torch = sys.modules["torch"]
     if not is_tensor(array):
-        array = torch.from_numpy(np.require(host(array), requirements=["C", "W"]))
+        array = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     return array.to(device).to(torch.float64)
 
 
@@ -77,3 +79,27 @@ def torch_device(device: Any) -> Any:
         reason = str(error).strip().splitlines()[0]
         raise InputError(f"There is no usable device {str(device)!r} here: {reason}") from error
     return probe.device
+
+
+def exact_device(device: Any) -> Any:
+    """A device that has float64, which exact results need."""
+    found = torch_device(device)
+    try:
+        on_device(np.ones(1), found)
+    except (TypeError, RuntimeError) as error:
+        raise InputError(
+            f"An exact fit computes in float64, which the device {str(device)!r} lacks. Use the CPU: "
+            'device="cpu", or X.cpu() for a tensor.'
+        ) from error
+    return found
+
+
+@contextmanager
+def card_memory(advice: str) -> Iterator[None]:
+    """Turn PyTorch's report of a full card into a message."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "torch" not in sys.modules or not isinstance(error, sys.modules["torch"].OutOfMemoryError):
+            raise
+        raise InputError(f"The device ran out of memory. {advice}") from error

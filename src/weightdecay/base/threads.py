@@ -1,6 +1,7 @@
 """A shared pool of threads, for work that releases the GIL."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,6 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
+
+from weightdecay.base.machine import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -18,7 +21,7 @@ def thread_count() -> int:
     for variable in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
         if (value := os.environ.get(variable, "")).isdecimal() and int(value) > 0:
             return int(value)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores()
 
 
 @cache
@@ -67,35 +70,28 @@ def ahead_in_threads(work: Callable[[Item], Result], items: Iterable[Item], most
             future.cancel()
 
 
-class _BlasLimit:
-    """BLAS's thread count belongs to the process, so the first user lowers it and the last restores it."""
+_LIMITING_BLAS = threading.Lock()
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limiter: Any = None
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if self._users == 0:
-                self._limiter = _blas_controller().limit(limits=1, user_api="blas")
-            self._users += 1
-        try:
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """BLAS's thread count belongs to the process, and only the thread that lowered it can restore it.
+
+    So the first caller holds the limit for as long as it needs it, and those that come meanwhile change nothing.
+    """
+    if not _LIMITING_BLAS.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas_controller("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"):
             yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limiter.restore_original_limits()
+    finally:
+        _LIMITING_BLAS.release()
 
 
 @cache
-def _blas_controller() -> Any:
-    import scipy.linalg  # noqa: F401  (the controller sees only libraries that are loaded)
+def _blas_controller(with_scipy: bool) -> Any:
+    """A controller sees only the libraries that are loaded, and SciPy brings a BLAS of its own."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
-
-
-single_threaded_blas = _BlasLimit()

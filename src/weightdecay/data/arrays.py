@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -46,9 +47,38 @@ def row_chunks(array: Array) -> Iterator[slice]:
     return slices(array.shape[0], max(CHUNK_CELLS // max(array.shape[1], 1), 16))
 
 
+def is_dask(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__")
+
+
+def in_memory(inputs: dict[str, Any]) -> list[Any]:
+    """Inputs that go together row by row, after a check that they do. Dask's are computed as one."""
+    if any(map(is_dask, inputs.values())):
+        from weightdecay.data.pairing import paired
+
+        return paired(inputs).computed()
+    require_same_order(inputs)
+    return list(inputs.values())
+
+
+def require_same_order(inputs: dict[str, Any]) -> None:
+    """Rows pair by position. Equal pandas labels in another order say that this is not what the caller means."""
+    indexes = {name: values.index for name, values in inputs.items() if hasattr(values, "iloc") and not is_dask(values)}
+    for (first, mine), (second, theirs) in pairwise(indexes.items()):
+        if len(mine) == len(theirs) and not mine.equals(theirs) and mine.isin(theirs).all() and theirs.isin(mine).all():
+            raise labels_out_of_order(first, second)
+
+
+def labels_out_of_order(first: str, second: str) -> InputError:
+    return InputError(
+        f"The indexes of {first} and {second} hold the same labels in another order, so pairing their rows by position "
+        "would mix them up. Put both in one order (y.loc[X.index]), or use reset_index(drop=True) if position is meant."
+    )
+
+
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """An array of real numbers, in the caller's own type and memory where possible."""
-    if hasattr(values, "__dask_graph__"):
+    if is_dask(values):
         values = values.compute()
     if is_sparse(values) or is_tensor(values):
         values = host(values)
@@ -85,9 +115,10 @@ def _frame_to_array(frame: Any, name: str) -> np.ndarray:
 
 
 def column_names(values: Any) -> Names | None:
+    """A Dask array has a name too, but that is its task's."""
     if hasattr(values, "columns"):
         return tuple(values.columns)
-    label = getattr(values, "name", None)
+    label = None if is_dask(values) and not hasattr(values, "index") else getattr(values, "name", None)
     return (label,) if isinstance(label, str) and label else None
 
 
@@ -149,6 +180,7 @@ def _as_targets(y: np.ndarray, n_rows: int, x_name: str, y_name: str) -> np.ndar
 
 def training_data(X: Any, y: Any, keep_tensor: bool = False) -> Data:
     """Checked, but for the values of X: each engine tests those on its first pass."""
+    X, y = in_memory({"X": X, "y": y})
     features, targets = as_features(X, keep_tensor=keep_tensor), as_numbers(y, "y")
     layout = Layout(column_names(X), column_names(y), flat_target=targets.ndim == 1)
     return Data(features, _as_targets(targets, features.shape[0], "X", "y"), layout)
@@ -157,8 +189,9 @@ def training_data(X: Any, y: Any, keep_tensor: bool = False) -> Data:
 def held_out_data(valid: Any, layout: Layout, n_features: int, n_targets: int) -> Data:
     if not isinstance(valid, tuple | list) or len(valid) != 2:
         raise InputError("valid must be a pair (X, y).")
-    X = as_features(valid[0], "valid X", names=layout.feature_names, width=n_features)
-    y = as_numbers(_in_order(valid[1], layout.target_names, "valid y"), "valid y")
+    X, y = in_memory({"valid X": valid[0], "valid y": valid[1]})
+    X = as_features(X, "valid X", names=layout.feature_names, width=n_features)
+    y = as_numbers(_in_order(y, layout.target_names, "valid y"), "valid y")
     Y = _as_targets(y, X.shape[0], "valid X", "valid y")
     if Y.shape[1] != n_targets:
         raise InputError(f"valid y has {Y.shape[1]} targets, but y has {n_targets}.")

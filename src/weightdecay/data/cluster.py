@@ -1,6 +1,7 @@
 """Rows that live on Dask workers. Jobs go to the rows, and only their totals come back."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,16 +11,20 @@ from typing import Any
 
 import numpy as np
 
+from weightdecay.base.devices import host
 from weightdecay.base.errors import InputError, needs_extra
 from weightdecay.base.threads import single_threaded_blas, thread_count
 from weightdecay.data.arrays import Layout, as_features, as_numbers, as_weights, column_names, slices
+from weightdecay.data.copies import Fingerprints, are_copies, n_repeats
+from weightdecay.data.pairing import PERSIST, paired
+from weightdecay.data.rowsets import Everything
 from weightdecay.data.source import Chunk, Job, Source, run_on_part, total_of
 
 with needs_extra("dask", "Work on a cluster"):
     import dask
-    import dask.array as da
 
 _FAN_IN = 4
+_PRINTED_ROWS = 2**15  # about this many fingerprints travel, however many rows there are
 _PATIENCE = 5  # seconds, for a scheduler to answer and again for it to have a worker
 
 # By Dask's default, glibc hands back every freed array, and mapping them anew doubles the time.
@@ -78,7 +83,8 @@ def add_up_on_workers(work: Callable[..., Any], parts: Sequence[dict[str, Any]])
     ]
     while len(totals) > 1:
         totals = [dask.delayed(total_of)(totals[group]) for group in slices(len(totals), _FAN_IN)]
-    return totals[0].compute() if totals else None
+    with single_threaded_blas():  # Dask's own threads fill the cores
+        return totals[0].compute() if totals else None
 
 
 class _Sealed:
@@ -89,84 +95,101 @@ class _Sealed:
 
 
 def _call(work: _Sealed, plain: _Sealed, **computed: Any) -> Any:
-    with single_threaded_blas():  # Dask's own threads fill the cores
+    with single_threaded_blas():
         return work.content(**plain.content, **computed)
 
 
 def _run(jobs: Sequence[Job], device: Any, read: Callable[..., Iterable[Chunk]], **part: Any) -> Any:
-    return total_of(run_on_part(jobs, device, chunk) for chunk in read(**part)) or (None,) * len(jobs)
+    """The jobs' totals, and then the rows' checksums."""
+    totals = total_of((*run_on_part(jobs, device, chunk), _checksums(chunk)) for chunk in read(**part))
+    return totals or (None,) * (len(jobs) + 1)
+
+
+def _checksums(chunk: Chunk) -> np.ndarray:
+    """Of the first feature and the first target: one that ignores the order of the rows, and one that doesn't."""
+    keys = Fingerprints.of(chunk.X[:, :1], chunk.Y[:, :1]).rows
+    return np.array([keys.sum(), keys @ chunk.numbers.astype(np.uint64)])
 
 
 @dataclass(eq=False, kw_only=True)
 class ClusterSource(Source):
-    """A worker gets its rows from `read(**part)`."""
+    """A worker gets its rows from `read(**part)`. Each pass reads them again, and must find them the same."""
 
     read: Callable[..., Iterable[Chunk]]
     parts: list[dict[str, Any]]
+    seeks_copies: bool = False  # on the first pass
+    _first_checksums: Any = None
+    _fingerprints: Any = None
 
     def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
-        return add_up_on_workers(partial(_run, jobs, self.device, self.read), self.parts)
+        is_first = self._first_checksums is None
+        extra = [Job(partial(_sampled_prints, self._stride), _PRINTED_ROWS)] if is_first and self.seeks_copies else []
+        *totals, checksums = add_up_on_workers(partial(_run, [*jobs, *extra], self.device, self.read), self.parts)
+        if is_first:
+            self._first_checksums = checksums
+            self._fingerprints = totals.pop() if extra else None
+        same_rows, same_order = checksums == self._first_checksums
+        by_position = any(job.rows != Everything() for job in jobs)
+        if not same_rows or (by_position and not same_order):
+            raise InputError(f"Dask gave other rows, or another order of rows, when they were read again. {PERSIST}")
+        return totals
+
+    @property
+    def _stride(self) -> int:
+        return math.ceil(self.n_rows / _PRINTED_ROWS)
+
+    def copies(self) -> int:
+        """Estimated from a share of the rows, if there are many."""
+        if not self._fingerprints:
+            return 0
+        numbers, parts = zip(*self._fingerprints, strict=True)
+        rows, prints = np.concatenate(numbers), Fingerprints.joined(list(parts))
+
+        def features_at(positions: np.ndarray) -> np.ndarray:
+            (chunks,) = self.run([Job(partial(_features_of, rows[positions]), _PRINTED_ROWS)])
+            return np.concatenate(chunks)
+
+        repeats = n_repeats(prints.rows)
+        return repeats * self._stride if repeats and are_copies(prints, self.n_features, features_at) else 0
 
 
-def dask_source(X: Any, y: Any, sample_weight: Any, device: Any) -> ClusterSource:
-    features, targets = _as_array(X, "X"), _as_array(y, "y")
-    if features.ndim != 2 or 0 in features.shape or targets.ndim not in (1, 2):
-        raise InputError(
-            f"X must be (rows, features) and y (rows,) or (rows, targets), not {features.shape} and {targets.shape}."
-        )
-    sizes, n_rows = features.chunks[0], features.shape[0]
-    columns = {"X": features, "Y": targets}
-    if sample_weight is not None:
-        columns["weights"] = _as_array(sample_weight, "sample_weight")
-    blocks = {}
-    for name, array in columns.items():
-        if array.shape[:1] != (n_rows,):
-            raise InputError(
-                f"X has {n_rows} rows, but {'y' if name == 'Y' else 'sample_weight'} has shape {array.shape}."
-            )
-        blocks[name] = array.rechunk((sizes, *array.shape[1:])).to_delayed().ravel()
+def _sampled_prints(stride: int, chunk: Chunk) -> list[tuple[np.ndarray, Fingerprints]]:
+    """Rows are picked by their fingerprints, so copies are picked together."""
+    prints = Fingerprints.of(chunk.X, chunk.Y)
+    kept = prints.rows <= (2**64 - 1) // stride
+    return [(chunk.numbers[kept], prints[kept])]
 
-    layout = Layout(
-        column_names(X),
-        column_names(y) if hasattr(y, "iloc") or hasattr(y, "loc") else None,
-        targets.ndim == 1,
-    )
-    starts = np.cumsum([0, *sizes]).tolist()
+
+def _features_of(numbers: np.ndarray, chunk: Chunk) -> list[np.ndarray]:
+    return [host(chunk.X[np.flatnonzero(np.isin(chunk.numbers, numbers))])]
+
+
+def dask_source(X: Any, y: Any, sample_weight: Any, groups: Any, device: Any) -> ClusterSource:
+    inputs = {"X": X, "y": y} | ({} if sample_weight is None else {"sample_weight": sample_weight})
+    rows = paired(inputs, apart=groups)
+    features, targets = rows.shapes["X"], rows.shapes["y"]
+    if len(features) != 2 or 0 in features or len(targets) > 2:
+        raise InputError(f"X must be (rows, features) and y (rows,) or (rows, targets), not {features} and {targets}.")
+    layout = Layout(column_names(X), column_names(y), flat_target=len(targets) == 1)
+    starts = np.cumsum([0, *rows.sizes]).tolist()
     return ClusterSource(
         read=partial(_read_block, layout.feature_names),
         parts=[
-            {"start": starts[i]} | {name: each[i] for name, each in blocks.items()}
-            for i, size in enumerate(sizes)
+            {"start": starts[index], "size": size} | {name: blocks[index] for name, blocks in rows.blocks.items()}
+            for index, size in enumerate(rows.sizes)
             if size
         ],
-        n_rows=n_rows,
-        n_features=features.shape[1],
-        n_targets=1 if targets.ndim == 1 else targets.shape[1],
+        n_rows=features[0],
+        n_features=features[1],
+        n_targets=1 if layout.flat_target else targets[1],
         layout=layout,
         device=device,
+        seeks_copies=True,
     )
 
 
-def _as_array(values: Any, name: str) -> Any:
-    if hasattr(values, "to_dask_array"):
-        steps = {type(step).__name__ for step in values.optimize(fuse=False).expr.walk()}
-        if any(step == "DiskShuffle" or "P2P" in step for step in steps):
-            raise InputError(
-                f"{name} comes from a Dask shuffle (merge, set_index or the like), whose rows arrive in another order "
-                "each time, so features would meet the wrong targets. Run frame = frame.persist(), and take X and y "
-                "from that."
-            )
-        try:
-            return values.astype(np.float64).to_dask_array(lengths=True)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} must hold only numbers: {error}") from error
-    if not dask.is_dask_collection(values):
-        return da.from_array(as_numbers(values, name), name=False)
-    return values[...].copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
-
-
-def _read_block(names: Any, start: int, X: Any, Y: Any, weights: Any = None) -> list[Chunk]:
-    X = as_features(X)
-    n_rows = X.shape[0]
-    targets = as_numbers(Y, "y").reshape(n_rows, -1)
-    return [Chunk(X, targets, as_weights(weights, n_rows), range(start, start + n_rows), names)]
+def _read_block(names: Any, start: int, size: int, X: Any, y: Any, sample_weight: Any = None) -> list[Chunk]:
+    X, Y = as_features(X), as_numbers(y, "y")
+    if not X.shape[0] == len(Y) == size:
+        raise InputError(f"A Dask block had {size} rows, and has {X.shape[0]} when it is read again. {PERSIST}")
+    return [Chunk(X, Y.reshape(size, -1), as_weights(sample_weight, size), range(start, start + size), names)]

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.base.checks import require_memory
 from weightdecay.base.devices import Array, host, is_sparse, on_device
+from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback, Progress
 from weightdecay.base.threads import in_threads, single_threaded_blas, thread_count
 from weightdecay.data.arrays import Layout, Names, require_finite, slices
+from weightdecay.data.copies import copies_in
 from weightdecay.data.rowsets import Everything, RowSet, as_array
 
 _THREADED_WORK = 3 * 10**7  # multiply-adds in a pass
@@ -108,7 +109,7 @@ def run_on_part(jobs: Sequence[Job], device: Any, part: Chunk) -> tuple[Any, ...
         for job in jobs:
             total = None
             members = job.rows.within(part.index[0], part.index[-1] + 1) if len(part) else range(0)
-            on_card = device is not None and device.type != "cpu"
+            on_card = device is not None and device.type != "cpu" and not is_sparse(part.X)
             step = _DEVICE_CHUNK_CELLS // (part.X.shape[1] + part.Y.shape[1] + 128) if on_card else job.chunk_rows
             for piece in slices(len(members), step):
                 chunk = part.members(members[piece])
@@ -148,6 +149,10 @@ class Source(ABC):
     def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
         """One pass over the data: each job's total, or None if it met no row."""
 
+    def copies(self) -> int:
+        """How many rows are known to be copies of another, after a first pass."""
+        return 0
+
     def gather(self, rows: RowSet, count: int) -> Chunk | None:
         """About `count` rows, all in memory."""
         require_memory(16 * count * self.n_features, f"Holding {count:,} rows of {self.n_features:,} features")
@@ -161,7 +166,7 @@ def run_in_memory(jobs: Sequence[Job], device: Any, data: Chunk, callback: Callb
     sparse = is_sparse(data.X)
     filled = _SPARSE_COST * data.X.nnz // max(len(data), 1) if sparse else n_features
     work = len(data) * (filled + 32) * (n_features + 32 + 8 * data.Y.shape[1])
-    if device is not None or work <= _THREADED_WORK:
+    if (device is not None and not sparse) or work <= _THREADED_WORK:
         return run_on_part(jobs, device, data)
     threaded = n_features <= _WIDEST_THREADED * (3 if sparse else 1)  # SciPy's sparse products use one core
     wave = thread_count() if threaded else 1
@@ -182,6 +187,9 @@ class ArraySource(Source):
 
     def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
         return run_in_memory(jobs, self.device, self.data, self.callback)
+
+    def copies(self) -> int:
+        return copies_in(self.data.X, self.data.Y, self.data.weights)
 
     def gather(self, rows: RowSet, count: int) -> Chunk | None:
         chunk = self.data.members(rows.within(0, self.n_rows))

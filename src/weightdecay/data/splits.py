@@ -35,9 +35,11 @@ class Folds:
 
     splits: list[Split]
     blocks: list[RowSet]
+    grouped: bool = False  # the caller has said which rows belong together
 
     def unblocked(self) -> "Folds":
-        return Folds([replace(split, train=replace(split.train, blocks=None)) for split in self.splits], [Everything()])
+        splits = [replace(split, train=replace(split.train, blocks=None)) for split in self.splits]
+        return replace(self, splits=splits, blocks=[Everything()])
 
 
 def make_folds(cv: Any, n_rows: int, groups: Any, seed: int, y: Any, X: Any = None) -> Folds:
@@ -48,7 +50,7 @@ def make_folds(cv: Any, n_rows: int, groups: Any, seed: int, y: Any, X: Any = No
     if hasattr(cv, "split") and not isinstance(cv, str):
         X = np.empty((n_rows, 0)) if X is None else X  # rows that aren't in memory show only their number
         try:
-            return listed_folds(cv.split(X, y, groups), n_rows)
+            return replace(listed_folds(cv.split(X, y, groups), n_rows), grouped=groups is not None)
         except ValueError as error:
             raise InputError(f"cv can't split these {n_rows} rows: {error}") from error
     if isinstance(cv, Iterable) and not isinstance(cv, str):
@@ -56,7 +58,7 @@ def make_folds(cv: Any, n_rows: int, groups: Any, seed: int, y: Any, X: Any = No
     if not (cv is None or cv == "loo" or isinstance(cv, Integral)):
         raise InputError(f'cv must be "loo", a number of folds or a splitter, not {cv!r}.')
     if groups is not None:
-        return _group_folds(groups, cv, seed)
+        return replace(_group_folds(groups, cv, seed), grouped=True)
     n_folds = _fold_count(cv, n_rows, "rows")
     tests: list[RowSet] = [ShuffledFold(fold, n_folds, n_rows, seed) for fold in range(n_folds)]
     return _each_against_the_rest(tests, fold_sizes(n_rows, n_folds))
@@ -107,7 +109,7 @@ def _group_folds(groups: np.ndarray, cv: Any, seed: int) -> Folds:
     """Whole groups go to folds, the largest first and each to the smallest fold. "loo" leaves out one group."""
     import pandas as pd
 
-    codes, names = pd.factorize(groups, sort=groups.dtype != object)
+    codes, names = pd.factorize(groups, sort=True)  # sorted, so that the folds don't depend on the order of rows
     if (codes < 0).any():
         raise InputError(f"groups has a missing value at row {codes.argmin()} (counted from 0).")
     if len(names) < 2:
@@ -120,7 +122,19 @@ def _group_folds(groups: np.ndarray, cv: Any, seed: int) -> Folds:
         filled, fold = folds[0]
         fold_of[group] = fold
         heapq.heapreplace(folds, (filled + int(sizes[group]), fold))
-    labels = fold_of[codes]
+    return labelled_folds(fold_of[codes])
+
+
+def dealt_folds(units: np.ndarray, cv: Any, seed: int) -> Folds:
+    """Shuffled folds of equally many units. `units` gives each row's, counted from 0."""
+    n_units = int(units.max()) + 1
+    n_folds = _fold_count(cv, n_units, "rows")
+    fold_of = np.random.default_rng(seed).permutation(n_units) % n_folds
+    return labelled_folds(fold_of.astype(np.min_scalar_type(n_folds))[units])
+
+
+def labelled_folds(labels: np.ndarray) -> Folds:
+    """`labels` gives each row's fold."""
     sizes = np.bincount(labels)
     members = np.split(labels.argsort(kind="stable"), sizes.cumsum()[:-1])
     return _each_against_the_rest([Listed(rows) for rows in members], sizes)

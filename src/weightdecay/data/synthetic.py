@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from weightdecay.base.checks import finite_number, positive_number, require_memory, whole_number
+from weightdecay.base.checks import finite_number, positive_number, whole_number
+from weightdecay.base.machine import require_memory
 
 Pair = tuple[np.ndarray, np.ndarray]
 

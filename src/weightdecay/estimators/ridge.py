@@ -13,14 +13,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from weightdecay.base import checks
 from weightdecay.base.errors import InputError
-from weightdecay.data.arrays import as_weights, training_data
+from weightdecay.data.arrays import as_weights, in_memory, is_dask, training_data
 from weightdecay.data.splits import Folds, consecutive_folds, make_folds
 from weightdecay.engines.ridge.solver import solve
 from weightdecay.engines.ridge.spectrum import Options
 from weightdecay.engines.ridge.sweep import array_source
 from weightdecay.estimators.scoring import Scoring, scorer_of
 from weightdecay.results.linear import LinearModel
-from weightdecay.results.sweep import Metric
+from weightdecay.results.metrics import Metric
 
 
 class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -60,6 +60,8 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         ascending = None if automatic else checks.strengths(self.alphas, "alphas")
         self._check_parameters()
         dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
+        if is_dask(X):
+            X, y, sample_weight = _computed(X, y, sample_weight)
         given, (X, y) = (X, y), self._validated(X, y)
         data = training_data(X, y)
         weights = as_weights(sample_weight, len(y))
@@ -86,7 +88,8 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.alpha_ = ascending[best] if per_target else float(ascending[best[0]])
         self.best_score_ = best_score if self.alpha_per_target and y.ndim == 2 else float(best_score[0])
         if (self.scoring is not None or folds is not None) and not np.isnan(scores).all():
-            sweep = replace(sweep, metrics={"score": Metric(scores.mean(axis=1))}, metric="score")
+            score = Metric(scores.mean(axis=1), direction="max", by_target=scores if per_target else None)
+            sweep = replace(sweep, metrics={"score": score}, metric="score", direction="max")
         self.sweep_ = replace(sweep, per_target=per_target, fixed_index=index, call="RidgeCV(...).fit(X, y).sweep_")
         self._adopt(sweep.models.model(index), dtype)
         if self.store_cv_results:
@@ -151,3 +154,10 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         coef = model.coef.astype(dtype, copy=False)
         self.coef_ = coef[0] if coef.ndim == 2 and len(coef) == 1 else coef
         self.intercept_ = np.asarray(model.intercept, dtype)[()] if self.fit_intercept else 0.0
+
+
+def _computed(X: Any, y: Any, sample_weight: Any) -> list[Any]:
+    """scikit-learn would compute each by itself, and a shuffle would give each its own order of rows."""
+    if np.ndim(sample_weight) == 0:
+        return [*in_memory({"X": X, "y": y}), sample_weight]
+    return in_memory({"X": X, "y": y, "sample_weight": sample_weight})

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 _STILL_FALLING = 0.02  # of the loss, over the last quarter of training
 _NO_GAIN = 1e-3
+_NOTABLE = 0.01  # of the loss
 _CLEAR = 2  # standard errors; one would be too few, because the best of many strengths was picked
 _NEGLIGIBLE = 1e-4  # of the loss's natural size
 
@@ -22,6 +23,7 @@ def verdict(sweep: Sweep) -> list[str]:
     if best is not None:
         useless = list(_no_better_than_mean(sweep, best))
         notes += [*useless, *_grid_edge(sweep, best, advise=not useless), *_no_effect(sweep, best)]
+        notes += _stopping_early(sweep, best)
     if not sweep.diverged.all():
         notes += _not_settled(sweep, int(sweep.diverged.argmin()) if best is None else best)
     return [*sweep.data_notes, *notes]
@@ -45,16 +47,12 @@ def _divergence(sweep: Sweep) -> Iterator[str]:
         )
 
 
-def _noise(sweep: Sweep, index: int) -> float:
-    return 0.0 if sweep.valid_se is None else float(sweep.valid_se[index])
-
-
 def _no_better_than_mean(sweep: Sweep, best: int) -> Iterator[str]:
     if sweep.baseline_loss is None or sweep.valid_loss is None:
         return
     gain = sweep.baseline_loss - sweep.valid_loss[best]
-    if gain <= _noise(sweep, best):
-        margin = ", to within one standard error" if gain > 0 else ""
+    if gain <= (0 if sweep.mean_gain_se is None else sweep.mean_gain_se[best]):
+        margin = ", to within one standard error of the difference" if gain > 0 else ""
         yield (
             f"The best model is no better than predicting the mean{margin} "
             f"(held-out MSE {sweep.valid_loss[best]:.4g} against {sweep.baseline_loss:.4g})."
@@ -75,18 +73,39 @@ def _no_effect(sweep: Sweep, best: int) -> Iterator[str]:
         return
     if sweep.per_target and len(np.unique(sweep.best_decay)) > 1:  # the pooled loss speaks for none of them
         return
-    gain = sweep.valid_loss[0] - sweep.valid_loss[best]
+    gain, se = sweep.valid_loss[0] - sweep.valid_loss[best], sweep.gain_se
+    remark = (
+        " Decay 0 is here the smallest-norm fit, which is itself a regulariser." if sweep.is_wide else ""
+    )
     if best == 0:
-        yield "Decay does not help here: no decay has the lowest held-out loss."
+        harm = sweep.valid_loss[1] - sweep.valid_loss[0]
+        if sweep.diverged[1] or (se is not None and harm > max(_CLEAR * se[1], _NOTABLE * abs(sweep.valid_loss[0]))):
+            remark += f" The weakest decay tried, {sweep.decays[1]:.3g}, is clearly too strong; a weaker one may help."
+        yield f"Decay does not help here: no decay has the lowest held-out loss.{remark}"
     elif gain <= _NO_GAIN * abs(sweep.valid_loss[0]):
-        yield f"Decay makes no difference: its gain over no decay is under {_NO_GAIN:.1%} of the held-out loss."
-    elif sweep.gain_se is not None and gain <= _CLEAR * sweep.gain_se[best]:
+        yield f"Decay makes no difference: its gain over no decay is under {_NO_GAIN:.1%} of the held-out loss.{remark}"
+    elif se is not None and gain <= _CLEAR * se[best]:
         yield (
             "Decay makes no clear difference: the best strength can't be told apart from no decay, "
-            f"since its gain is within {_CLEAR} standard errors."
+            f"since its gain is within {_CLEAR} standard errors.{remark}"
         )
+    elif se is None:
+        yield "There is no standard error, so the gain over no decay may be noise. More held-out rows would tell."
     elif sweep.valid_se is None:
-        yield "There is no standard error, so the gain over no decay may be noise. Repeats or more rows would tell."
+        yield "With one seed, the gain over no decay may be the luck of that run. Repeats would tell."
+
+
+def _stopping_early(sweep: Sweep, best: int) -> Iterator[str]:
+    history = sweep.history
+    if history is None or history.valid_loss is None or sweep.decays[0] != 0 or sweep.metric:
+        return
+    undecayed, chosen = history.valid_loss[:, 0], history.valid_loss[-1, best]
+    early = int(np.where(np.isnan(undecayed), np.inf, undecayed).argmin())
+    if undecayed[early] < chosen - _NOTABLE * abs(chosen):
+        yield (
+            f"Stopping early beats decay here: with no decay, the held-out loss was {undecayed[early]:.4g} after epoch "
+            f"{history.epochs[early]}, and the best strength ends at {chosen:.4g}."
+        )
 
 
 def _not_settled(sweep: Sweep, index: int) -> Iterator[str]:

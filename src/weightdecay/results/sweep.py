@@ -14,6 +14,7 @@ from weightdecay.base.errors import InputError
 from weightdecay.base.progress import History
 from weightdecay.results import notes, selection
 from weightdecay.results.linear import HeldOutSample
+from weightdecay.results.metrics import DIRECTIONS, Metric
 from weightdecay.results.origin import Origin
 
 if TYPE_CHECKING:
@@ -25,15 +26,6 @@ _SHOWN_ROWS = 12
 class Models(Protocol):
     def model(self, index: np.ndarray) -> Any:
         """The model with the strength `index[t]` for target t. A network has one target."""
-
-
-@dataclass(frozen=True, eq=False)
-class Metric:
-    """A held-out score for each strength."""
-
-    values: np.ndarray
-    se: np.ndarray | None = None
-    higher_is_better: bool = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -50,6 +42,7 @@ class Sweep:
     valid_loss: np.ndarray | None = None
     valid_se: np.ndarray | None = None
     gain_se: np.ndarray | None = None  # standard error of the difference from the weakest strength
+    mean_gain_se: np.ndarray | None = None  # and of the difference from predicting the mean
     valid_loss_by_target: np.ndarray | None = None  # (A, T)
     valid_se_by_target: np.ndarray | None = None
     baseline_loss_by_target: np.ndarray | None = None  # (T,)
@@ -64,9 +57,11 @@ class Sweep:
     origin: Origin | None = None
     optimum: Sweep | None = None  # the exact answer that training is heading for
     n_targets: int = 1
+    is_wide: bool = False  # many models fit the rows exactly, and decay 0 gives the one of smallest norm
     rule: str = "min"
     per_target: bool = False
     metric: str | None = None
+    direction: str = "min"
     fixed_index: np.ndarray | None = None  # a choice that a scikit-learn scorer made
 
     @property
@@ -97,11 +92,14 @@ class Sweep:
         """The verdict in plain words. Empty when there is nothing to say."""
         return notes.verdict(self)
 
-    def select(self, rule: str = "min", *, per_target: bool = False, metric: str | None = None) -> Sweep:
+    def select(
+        self, rule: str = "min", *, per_target: bool = False, metric: str | None = None, direction: str | None = None
+    ) -> Sweep:
         """The same sweep with another choice.
 
         "min" takes the best held-out score, and "1se" the strongest decay within one standard error of it.
-        `metric` names one of `metrics` to use in place of the loss.
+        `metric` names one of `metrics` to use in place of the loss, and `direction` says whether its "min" or its
+        "max" is best. That is needed unless the metric has a standard name, such as "accuracy" or "rmse".
         """
         one_of("rule", rule, selection.RULES)
         if self.valid_loss is None:
@@ -110,9 +108,31 @@ class Sweep:
             raise InputError(f"This sweep has no metric {metric!r}; it has {list(self.metrics) or 'none'}.")
         if per_target and self.valid_loss_by_target is None:
             raise InputError("per_target=True needs a linear model: a network has one decay for all outputs.")
-        chosen = replace(self, rule=rule, per_target=per_target, metric=metric, fixed_index=None)
+        if per_target and metric is not None and self.metrics[metric].by_target is None and self.n_targets > 1:
+            raise InputError(
+                f"The metric {metric!r} has one value for all targets, so it can't choose for each. "
+                "Leave out metric= or per_target=, or fit RidgeCV with alpha_per_target=True."
+            )
+        best = self._direction(metric, direction)
+        chosen = replace(self, rule=rule, per_target=per_target, metric=metric, direction=best, fixed_index=None)
         _ = chosen.best_index  # a rule that can't be applied fails here, not at first use
         return chosen
+
+    def _direction(self, metric: str | None, given: str | None) -> str:
+        if metric is None:
+            if given not in (None, "min"):
+                raise InputError("direction goes with metric=. The best loss is always the lowest.")
+            return "min"
+        direction = given or self.metrics[metric].direction
+        if direction is None:
+            raise InputError(f'Is a low or a high {metric!r} better? Say which with direction="min" or "max".')
+        one_of("direction", direction, DIRECTIONS)
+        return direction
+
+    @property
+    def criterion(self) -> str:
+        """What the choice goes by, in words."""
+        return f"{'lowest' if self.direction == 'min' else 'highest'} held-out {self.metric or 'loss'}"
 
     def model(self, decay: float | None = None) -> Any:
         """The chosen model, or that of a strength on the grid."""
@@ -131,11 +151,12 @@ class Sweep:
         return int(self.diverged.argmin() if self.best_index is None else self.best_index[target])
 
     def index_of(self, decay: float) -> int:
-        """The position of a usable strength. The digits that `repr` prints are enough to name it."""
+        """The position of a usable strength. The digits that the notes or `repr` print are enough to name it."""
         distance = np.abs(self.decays - finite_number("decay", decay))
         index = int(distance.argmin())
         nearest = self.decays[index]
-        if distance[index] > 1e-5 * nearest:
+        printed = {float(f"{nearest:.{digits}g}") for digits in (3, 4, 5)}
+        if distance[index] > 1e-5 * nearest and decay not in printed:
             raise InputError(f"Decay {decay:g} is not on the grid; the nearest strength is {nearest:g}.")
         if self.diverged[index]:
             raise InputError(f"Training diverged at decay {nearest:g} with lr={self.settings['lr']:g}.")
@@ -144,17 +165,21 @@ class Sweep:
     def _choose(self, rule: str, per_target: bool) -> np.ndarray | None:
         if self.valid_loss is None or self.diverged.all():
             return None
-        if per_target and self.valid_loss_by_target is not None:
-            baseline = 0.0 if self.baseline_loss_by_target is None else self.baseline_loss_by_target
-            return selection.choose(self.valid_loss_by_target, self.valid_se_by_target, self.diverged, rule, baseline)
-        score = Metric(self.valid_loss, self.valid_se, False) if self.metric is None else self.metrics[self.metric]
+        if self.metric is None:
+            score = Metric(self.valid_loss, self.valid_se, by_target=self.valid_loss_by_target)
+            se_by_target = self.valid_se_by_target
+        else:
+            score, se_by_target = self.metrics[self.metric], None
         if not np.isfinite(score.values[~self.diverged]).any():
             raise InputError(
                 f"The held-out {self.metric or 'loss'} is not a number at any strength, so it can't choose one."
             )
-        loss = -score.values if score.higher_is_better else score.values
+        sign = 1 if self.direction == "min" else -1
+        if per_target and score.by_target is not None:
+            baseline = 0.0 if self.baseline_loss_by_target is None else self.baseline_loss_by_target
+            return selection.choose(sign * score.by_target, se_by_target, self.diverged, rule, baseline)
         se = None if score.se is None else score.se[:, None]
-        index = selection.choose(loss[:, None], se, self.diverged, rule, self.baseline_loss or 0.0)
+        index = selection.choose(sign * score.values[:, None], se, self.diverged, rule, self.baseline_loss or 0.0)
         return index.repeat(self.n_targets)
 
     def columns(self) -> dict[str, np.ndarray]:
@@ -195,7 +220,7 @@ class Sweep:
         if self.best_index is None:
             return f"{text}: none chosen"
         choice = "one decay per target" if self.per_target else f"best decay {self.best_decay:g}"
-        return f"{text}: {choice} (rule {self.rule}, by held-out {self.metric or 'loss'})"
+        return f"{text}: {choice} (rule {self.rule}, by the {self.criterion})"
 
     def __repr__(self) -> str:
         table = self.digest()

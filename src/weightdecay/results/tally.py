@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Tally:
     loss: np.ndarray  # Σw·l
     cross: np.ndarray  # Σw²·l
     loss_squares: np.ndarray  # Σw²·l²
-    with_first: np.ndarray  # (A,): Σw²·l·l₀ of the mean over targets, where l₀ is the first strength's
+    with_ends: np.ndarray  # (A, 2): Σw²·l·l₀ of the mean over targets, where l₀ is the first or the last column's
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -34,11 +34,16 @@ class Tally:
     def standard_error(self) -> np.ndarray | None:
         return self._standard_error(self.mean, self.cross, self.loss_squares)
 
-    def gain_standard_error(self) -> np.ndarray | None:
-        """Of each strength's difference from the first. Hard units are hard at both, so it is the sharper test."""
+    def gain_standard_error(self, over: Literal[0, -1], count: int) -> np.ndarray | None:
+        """Of the paired difference between each of `count` columns and the column `over`.
+
+        Hard units are hard for both, so this is a far sharper test than either loss's own standard error.
+        """
         mean, cross, squares = self.mean[-1], self.cross[-1], self.loss_squares[-1]
         with np.errstate(over="ignore", invalid="ignore"):
-            return self._standard_error(mean - mean[0], cross - cross[0], squares - 2 * self.with_first + squares[0])
+            squared_differences = squares - 2 * self.with_ends[:, over] + squares[over]
+            se = self._standard_error(mean - mean[over], cross - cross[over], squared_differences)
+        return None if se is None else se[:count]
 
     def _standard_error(self, mean: np.ndarray, cross: np.ndarray, squares: np.ndarray) -> np.ndarray | None:
         """Of a weighted mean. With equal weights it is the sample sd over √count."""
@@ -50,12 +55,12 @@ class Tally:
 
     def sweep_fields(self, n_strengths: int) -> dict[str, Any]:
         """The held-out fields of a `Sweep`, from the first `n_strengths` columns."""
-        mean, se, gain_se = self.mean[:, :n_strengths], self.standard_error(), self.gain_standard_error()
+        mean, se = self.mean[:, :n_strengths], self.standard_error()
         return {
             "valid_loss": mean[-1],
             "valid_loss_by_target": mean[:-1].T,
             "valid_se": None if se is None else se[-1, :n_strengths],
-            "gain_se": None if gain_se is None else gain_se[:n_strengths],
+            "gain_se": self.gain_standard_error(over=0, count=n_strengths),
             "valid_se_by_target": None if se is None else se[:-1, :n_strengths].T,
         }
 
@@ -77,7 +82,7 @@ def tally(blocks: Iterable[Array], n_targets: int, weights: np.ndarray | None = 
         (count, count) if weights is None else (float(weights.sum()), float(weights @ weights))
     )
     loss, cross, squares = (host(xp.concat(parts)) for parts in zip(*sums, strict=True))
-    return Tally(count, *totals, loss, cross, squares, host(pooled @ (pooled[0] * w * w)))
+    return Tally(count, *totals, loss, cross, squares, host(pooled @ (xp.stack([pooled[0], pooled[-1]]) * (w * w)).T))
 
 
 def _sums(xp: Any, losses: Array, weights: Array, equal_weights: bool) -> tuple[Array, Array, Array]:

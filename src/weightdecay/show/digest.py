@@ -12,8 +12,7 @@ from weightdecay.results.sweep import Sweep
 def choice_sentence(sweep: Sweep) -> str:
     if sweep.best_index is None:
         return "No decay was chosen: " + ("every run diverged." if sweep.diverged.all() else "no data was held out.")
-    reason = "best held-out" if sweep.rule == "min" else "strongest within one standard error of the best held-out"
-    how = f"{reason} {sweep.metric or 'loss'}"
+    how = sweep.criterion if sweep.rule == "min" else f"strongest within one standard error of the {sweep.criterion}"
     how += f"; {sweep.settings['validation']}" if "validation" in sweep.settings else ""
     if sweep.per_target:
         return f"Chosen decay: one for each target ({how})."

@@ -110,5 +110,6 @@ def _call(sweep: Sweep) -> str:
     """The Python call behind a sweep, with the user's own objects as placeholders."""
     call = sweep.call
     if (sweep.rule, sweep.per_target, sweep.metric) != ("min", False, None):
-        call += f".select({sweep.rule!r}, per_target={sweep.per_target}, metric={sweep.metric!r})"
+        by = f", metric={sweep.metric!r}, direction={sweep.direction!r}" if sweep.metric else ""
+        call += f".select({sweep.rule!r}, per_target={sweep.per_target}{by})"
     return call

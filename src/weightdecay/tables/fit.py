@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from weightdecay.base import checks
-from weightdecay.base.devices import torch_device
+from weightdecay.base.devices import exact_device
 from weightdecay.base.errors import InputError
 from weightdecay.base.files import PathLike, require_writable
 from weightdecay.base.progress import Callback
@@ -72,7 +72,7 @@ def fit_table(
         raise InputError("--time makes its own folds, so it can't be combined with --group or --cv loo.")
     if out is not None:
         require_writable(out, OUTPUTS, [data, test])
-    device = None if device is None else torch_device(device)
+    device = None if device is None else exact_device(device)
     table = Table(data, [str(name) for name in as_list(target)], options)
     roles = assign_roles(
         table,

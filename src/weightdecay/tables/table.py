@@ -10,8 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from weightdecay.base.checks import free_memory
 from weightdecay.base.errors import InputError
+from weightdecay.base.machine import free_memory
 from weightdecay.base.threads import ahead_in_threads, thread_count
 from weightdecay.tables.block import Block
 from weightdecay.tables.delimited import DelimitedFile

@@ -7,6 +7,7 @@ import numpy as np
 
 from weightdecay.base import checks
 from weightdecay.base.errors import InputError
+from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback
 from weightdecay.data.source import join
 from weightdecay.engines.ridge.sweep import optimum_for
@@ -46,7 +47,7 @@ def train_table(
         test_rows.match(prepared.encoder)
 
     n_features = len(prepared.encoder.features)
-    checks.require_memory(24 * len(held_out) * n_features, "Training on this table (fit can stream it)")
+    require_memory(24 * len(held_out) * n_features, "Training on this table (fit can stream it)")
     rows = join([chunk for block in prepared.blocks() for chunk in encode(block, prepared.encoder, roles, 0)])
     X, Y, valid = rows.X[~held_out], rows.Y[~held_out], (rows.X[held_out], rows.Y[held_out])
     del rows

@@ -8,9 +8,8 @@ from torch import nn
 from weightdecay.base.progress import Callback, History, Progress
 from weightdecay.engines.nets.plan import Plan, first_line
 from weightdecay.engines.nets.single import Setup
-from weightdecay.engines.nets.task import higher_is_better
 from weightdecay.engines.nets.training import NORM, TRAIN_LOSS, VALID_LOSS, Course, Repeat
-from weightdecay.results.sweep import Metric
+from weightdecay.results.metrics import Metric, direction_of
 from weightdecay.results.tally import tally
 
 _BLOW_UP = 100  # a run has diverged if its loss has grown this much, and its weights have grown too
@@ -89,7 +88,7 @@ class Runner:
                 for row in range(VALID_LOSS, final.shape[1])
             )
         pairs = zip(metric_names, others, strict=True)
-        metrics = {name: Metric(each["valid_loss"], each["valid_se"], higher_is_better(name)) for name, each in pairs}
+        metrics = {name: Metric(each["valid_loss"], each["valid_se"], direction_of(name)) for name, each in pairs}
         return fields | {
             "valid_loss": history.valid_loss[-1],
             "valid_se": loss["valid_se"],

@@ -13,6 +13,7 @@ from torch import nn
 from weightdecay.base import checks
 from weightdecay.base.devices import torch_device
 from weightdecay.base.errors import InputError
+from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback, evaluation_epochs
 from weightdecay.base.text import call_text
 from weightdecay.engines.nets import plan as planning
@@ -120,7 +121,7 @@ def sweep_torch(
             obstacle = planning.obstacle_to_stacking(setup, trial, batch, randomness) if len(plans) > 1 else None
         del original
         trained_bytes = sum(p.nbytes for p in template.parameters() if p.requires_grad)
-        checks.require_memory(len(grid) * trained_bytes, f"Keeping a model for each of {len(grid)} strengths")
+        require_memory(len(grid) * trained_bytes, f"Keeping a model for each of {len(grid)} strengths")
 
         runner = Runner(course, repeats, len(task.metrics), plans[-1:] if obstacle else plans, obstacle, callback)
         for repeat in range(repeats):

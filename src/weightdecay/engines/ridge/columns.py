@@ -59,7 +59,7 @@ class Columns:
 def _over_blocks(work: Any, X: Array, device: Any) -> Any:
     n_rows, width = X.shape
     threaded = device is None and n_rows <= _TALLEST_THREADED and (n_rows + 200) * n_rows * width > _THREADED_WORK
-    if is_sparse(X) and device is None:
+    if is_sparse(X):
         return work(slice(0, width))
     step = max(_BLOCK_CELLS // n_rows, 4 * n_rows, 4096 * (n_rows > 256))
     n_blocks = -(-width // step)

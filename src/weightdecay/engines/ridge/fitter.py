@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.base.checks import require_memory
 from weightdecay.base.errors import InputError
+from weightdecay.base.machine import require_memory
 from weightdecay.data.rowsets import Everything, RowSet
 from weightdecay.data.source import Chunk, Job, Source, combine
 from weightdecay.data.splits import Subset
@@ -84,6 +84,8 @@ class Fitter:
             alpha = least_alpha(moments.means.weight)
             if fast := tall.from_moments(moments, self.options, alpha, self.source.device):
                 return fast
+        import scipy.linalg  # noqa: F401  (loaded before the pass, so that its threads are limited too)
+
         triangle = self._summary(rows, Triangle.of, lambda: self._block_triangles)
         return None if triangle is None else tall.from_triangle(triangle, self.options)
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from weightdecay.base.checks import require_memory
 from weightdecay.base.devices import is_sparse
+from weightdecay.base.machine import require_memory
 from weightdecay.data.arrays import slices
 from weightdecay.data.scaling import column_squares
 from weightdecay.engines.ridge import careful

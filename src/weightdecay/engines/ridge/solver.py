@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightdecay.base.checks import require_memory
+from weightdecay.base.devices import card_memory
 from weightdecay.base.errors import InputError
+from weightdecay.base.machine import require_memory
 from weightdecay.data.rowsets import Everything
 from weightdecay.data.source import Job, Source, TargetsOnly
 from weightdecay.data.splits import Folds, require_two_rows
@@ -29,6 +30,7 @@ class Solution:
     loss_by_fold: np.ndarray | None  # (T, A, folds)
 
 
+@card_memory("Free some of it, or leave out device= to compute on the CPU.")
 def solve(
     source: Source, scheme: Scheme, options: Options, decays: np.ndarray | None, keep_residuals: bool = False
 ) -> Solution:
@@ -72,6 +74,9 @@ def solve(
         models=path,
         sample=assemble(pieces, n_rows if keep_residuals else SAMPLE_ROWS),
         n_targets=n_targets,
+        mean_gain_se=tally.gain_standard_error(over=-1, count=len(grid)) if options.fit_intercept else None,
+        is_wide=source.n_features + options.fit_intercept > spectrum.frame.count,
+        data_notes=() if isinstance(scheme, Source) or (scheme and scheme.grouped) else _copies_note(source, scheme),
         settings={
             "engine": "exact",
             "validation": _describe(scheme),
@@ -107,6 +112,17 @@ def _baseline(source: Source, scheme: Scheme) -> np.ndarray | None:
 
     held_out = bare(scheme) if isinstance(scheme, Source) else scheme
     return solve(bare(source), held_out, Options(False, True), np.ones(1)).sweep.baseline_loss_by_target
+
+
+def _copies_note(source: Source, scheme: Scheme) -> tuple[str, ...]:
+    if not (copies := source.copies()):
+        return ()
+    method = "Leave-one-out is literal here, so a copy helps" if scheme is None else "A copy in another fold helps"
+    return (
+        f"Rows are repeated: about {copies:,} of {source.n_rows:,} are copies of another. {method} to predict "
+        "its twin, which makes the held-out loss too low and the chosen decay too weak. Drop the copies, or keep them "
+        "together with groups=.",
+    )
 
 
 def _describe(scheme: Scheme) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightdecay.base.checks import require_memory
+from weightdecay.base.machine import require_memory
 from weightdecay.data.arrays import Layout
 from weightdecay.data.scaling import Centre, spread
 from weightdecay.results.linear import LinearPath

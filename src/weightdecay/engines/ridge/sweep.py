@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from weightdecay.base import checks
-from weightdecay.base.devices import is_tensor, torch_device, untensored
+from weightdecay.base.devices import exact_device, is_tensor, untensored
 from weightdecay.base.errors import InputError
 from weightdecay.base.progress import Callback
 from weightdecay.base.text import call_text
-from weightdecay.data.arrays import Data, as_weights, held_out_data, training_data
+from weightdecay.data.arrays import Data, as_weights, held_out_data, is_dask, require_same_order, training_data
 from weightdecay.data.source import ArraySource, Chunk, Source
 from weightdecay.data.splits import make_folds
 from weightdecay.engines.ridge.solver import Scheme, solve
@@ -55,7 +55,7 @@ def sweep_exact(
     (array([4.307574]), array([1.1667]))
     """
     grid = None if decays is None else checks.strengths(decays)
-    source = make_source(X, y, sample_weight, device)
+    source = make_source(X, y, sample_weight, groups, device)
     source.callback = callback
     scheme = make_scheme(
         source,
@@ -86,14 +86,15 @@ def optimum_for(trained: Sweep, X: Any, y: Any, valid: Any) -> Sweep | None:
     return sweep_exact(X, y, valid=valid, decays=trained.decays, standardize=trained.settings["standardize"])
 
 
-def make_source(X: Any, y: Any, sample_weight: Any, device: Any) -> Source:
+def make_source(X: Any, y: Any, sample_weight: Any, groups: Any, device: Any) -> Source:
     if device is None and is_tensor(X) and X.device.type != "cpu":
         device = X.device
-    device = None if device is None else torch_device(device)
-    if hasattr(X, "__dask_graph__"):
+    device = None if device is None else exact_device(device)
+    if is_dask(X):
         from weightdecay.data.cluster import dask_source
 
-        return dask_source(X, y, sample_weight, device)
+        return dask_source(X, y, sample_weight, groups, device)
+    require_same_order({"X": X, "y": y, "sample_weight": sample_weight, "groups": groups})
     data = training_data(X, y, keep_tensor=device is not None)
     return array_source(data, as_weights(sample_weight, len(data.Y)), device)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from weightdecay.base import checks
 from weightdecay.base.errors import InputError
+from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback, History
 from weightdecay.base.text import call_text
 from weightdecay.data.arrays import (
@@ -79,7 +80,7 @@ def sweep_sgd(
     lr = None if lr is None else checks.positive_number("lr", lr)
     n_strengths = automatic.GRID_SIZE if grid is None else len(grid)
     cells = 4 * n_strengths * n_targets * n_features + 6 * n_strengths * (epochs // eval_every)
-    checks.require_memory(8 * cells + epochs, "The weights and history of this sweep")
+    require_memory(8 * cells + epochs, "The weights and history of this sweep")
 
     features = Features.of(train, standardize)
     n_steps, curvature = epochs * -(-n_rows // batch_size), 0.0
@@ -120,6 +121,7 @@ def sweep_sgd(
         history=history,
         models=StoredPath(train.layout, 1 / features.factor, coefs, intercepts),
         n_targets=n_targets,
+        is_wide=n_features >= n_rows and init_std == 0 and coef_init is None,
         data_notes=() if lr or standardize else automatic.too_slow(features, rate, n_steps),
         settings={"engine": "sgd", **settings, "lr": rate}
         | ({"validation": f"{len(held_Y):,} held-out rows"} if held_out else {}),
@@ -203,20 +205,28 @@ def _held_out_scores(
         products = features.products(held_out.X[rows], coefs[:, targets].swapaxes(0, 1))  # (t, A, m)
         return held_out.Y[rows, targets].T[:, None].astype(np.float64) - bias.T[targets, :, None] - products
 
-    n_rows = len(held_out.Y)
+    def losses(rows: slice, targets: slice, of_models: np.ndarray) -> np.ndarray:
+        """The models', and then that of predicting the mean."""
+        of_mean = (held_out.Y[rows, targets] - mean[targets]).T[:, None]
+        return np.concatenate([of_models, of_mean], axis=1) ** 2
+
+    n_rows, mean = len(held_out.Y), train.Y.mean(axis=0, dtype=np.float64)
     shown = slice(0, n_rows, sample_stride(n_rows)), slice(0, min(n_targets, SAMPLE_TARGETS))
     sample = HeldOutSample(held_out.Y[shown].T.astype(np.float64), residuals(*shown))
     if sample.truth.size == held_out.Y.size:
-        total = tally([sample.residuals**2], n_targets)
+        total = tally([losses(*shown, sample.residuals)], n_targets)
     else:
         step = _rows_per_chunk(held_out, n_strengths)
         groups = list(slices(n_targets, CHUNK_CELLS // (step * n_strengths)))
-        parts = (tally((residuals(rows, group) ** 2 for group in groups), n_targets) for rows in slices(n_rows, step))
+        parts = (
+            tally((losses(rows, group, residuals(rows, group)) for group in groups), n_targets)
+            for rows in slices(n_rows, step)
+        )
         total = reduce(add, parts)
     assert history.valid_loss is not None
-    deviations = held_out.Y - train.Y.mean(axis=0, dtype=np.float64)
     return total.sweep_fields(n_strengths) | {
         "valid_loss": history.valid_loss[-1],
-        "baseline_loss_by_target": np.vecdot(deviations.T, deviations.T) / n_rows,
+        "baseline_loss_by_target": total.mean[:-1, -1],
+        "mean_gain_se": total.gain_standard_error(over=-1, count=n_strengths),
         "sample": sample,
     }
