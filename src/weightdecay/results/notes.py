@@ -74,9 +74,7 @@ def _no_effect(sweep: Sweep, best: int) -> Iterator[str]:
     if sweep.per_target and len(np.unique(sweep.best_decay)) > 1:  # the pooled loss speaks for none of them
         return
     gain, se = sweep.valid_loss[0] - sweep.valid_loss[best], sweep.gain_se
-    remark = (
-        " Decay 0 is here the smallest-norm fit, which is itself a regulariser." if sweep.is_wide else ""
-    )
+    remark = " Decay 0 is here the smallest-norm fit, which is itself a regulariser." if sweep.is_wide else ""
     if best == 0:
         harm = sweep.valid_loss[1] - sweep.valid_loss[0]
         if sweep.diverged[1] or (se is not None and harm > max(_CLEAR * se[1], _NOTABLE * abs(sweep.valid_loss[0]))):

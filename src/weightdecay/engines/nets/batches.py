@@ -1,5 +1,6 @@
 """Batches from tensors, a Dataset or a DataLoader. Each is a copy, so in-place layers can't change the data."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from copy import copy
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset, default_collate
 
 from weightdecay.base.errors import InputError
-from weightdecay.data.arrays import as_numbers
+from weightdecay.data.arrays import as_numbers, in_memory
 from weightdecay.engines.nets.randomness import GENERATORS
 
 _RESIDENT_BYTES = 2**31  # tensors up to this size move to the device once
+_MOST_UNSIZED, _LONGEST_COUNT = 10_000, 30  # batches and seconds, for a stream that doesn't say its length
 
 
 def map_tensors(function: Callable[[Tensor], Any], batch: Any) -> Any:
@@ -41,6 +43,14 @@ def tensors_in(batch: Any) -> list[Tensor]:
     found: list[Tensor] = []
     map_tensors(lambda tensor: found.append(tensor) or tensor, batch)  # type: ignore[func-returns-value]
     return found
+
+
+def is_pair(batch: Any) -> bool:
+    return isinstance(batch, tuple | list) and len(batch) == 2
+
+
+def truth_of(batch: Any) -> Any:
+    return batch[1] if is_pair(batch) else batch
 
 
 def rows_in(batch: Any) -> int:
@@ -68,11 +78,14 @@ class Batches:
             batches = DataLoader(batches, self.batch_size)
         elif not _is_batches(batches):
             batches = DataLoader(batches, batch_sampler=[rows.tolist() for rows in self._indices(order, batches)])
-        for batch in batches:
+        for batch in _read_on_host(batches):
             yield map_tensors(lambda tensor: tensor.detach().to(self.device, copy=True), batch)
 
     def _indices(self, order: torch.Generator | None, rows: Sized) -> tuple[Tensor, ...]:
-        indices = torch.arange(len(rows)) if order is None else torch.randperm(len(rows), generator=order)
+        if order is None:
+            indices = torch.arange(len(rows), device="cpu")
+        else:
+            indices = torch.randperm(len(rows), generator=order, device="cpu")
         return indices.to(rows.device if isinstance(rows, Tensor) else "cpu").split(self.batch_size)
 
     def first(self) -> Any:
@@ -85,8 +98,28 @@ class Batches:
         """Batches in an epoch."""
         if self.in_memory or not (_is_batches(self.source) or isinstance(self.source, IterableDataset)):
             return -(-len(tensors_in(self.source)[0] if self.in_memory else self.source) // self.batch_size)
-        streamed = isinstance(getattr(self.source, "dataset", self.source), IterableDataset)
-        return len(self.source) if isinstance(self.source, Sized) and not streamed else sum(1 for _ in self())
+        try:
+            stated = len(self.source)
+        except TypeError:
+            stated = None
+        if stated is not None and not isinstance(getattr(self.source, "dataset", self.source), IterableDataset):
+            return stated
+        most, deadline = _MOST_UNSIZED + 2 * (stated or 0), time.monotonic() + _LONGEST_COUNT
+        count = 0
+        for count, _ in enumerate(self(), 1):
+            if count > most or (stated is None and time.monotonic() > deadline):
+                raise InputError(
+                    f"{self.name} seems to be endless: it has given {count:,} batches and goes on. "
+                    "Cut it short with itertools.islice in its __iter__, or if it does end, give it a __len__."
+                )
+        return count
+
+    @property
+    def has_rows_first(self) -> bool:
+        """Whether it is sure that the first dimension of each tensor counts independent rows."""
+        if isinstance(self.source, DataLoader):
+            return self.source.collate_fn is default_collate
+        return self.in_memory or isinstance(self.source, IterableDataset) or not _is_batches(self.source)
 
     @property
     def generators(self) -> list[Any]:
@@ -100,6 +133,21 @@ class Batches:
         return list({id(value): value for value in attributes if isinstance(value, GENERATORS)}.values())
 
 
+def _read_on_host(batches: Iterable[Any]) -> Iterator[Any]:
+    """A loader's sampler fails if the default device is a card, since its generator is the CPU's."""
+    if torch.get_default_device().type == "cpu":
+        yield from batches
+        return
+    with torch.device("cpu"):
+        remaining = iter(batches)
+    while True:
+        with torch.device("cpu"):
+            batch = next(remaining, None)
+        if batch is None:
+            return
+        yield batch
+
+
 def _is_batches(source: Any) -> bool:
     if not isinstance(source, list | tuple):
         return not hasattr(source, "__getitem__")
@@ -111,10 +159,15 @@ def _is_batches(source: Any) -> bool:
 def make_batches(data: Any, name: str, batch_size: int, device: torch.device, dtype: torch.dtype) -> Batches:
     if isinstance(data, Iterator):
         raise InputError(f"{name} is a one-shot iterator, and every epoch reads it again. Pass a DataLoader or a list.")
+    if getattr(data, "persistent_workers", False):
+        # Workers that live on would carry their random state from one strength into the next.
+        data = copy(data)
+        vars(data).update(persistent_workers=False, _iterator=None)
     data = data.tensors if type(data) is TensorDataset else data
     arrays = list(data.values()) if isinstance(data, Mapping) else data
     if isinstance(arrays, tuple | list) and arrays and all(hasattr(array, "shape") for array in arrays):
-        tensors = [_as_tensor(array, name, dtype) for array in arrays]
+        parts = in_memory({f"part {number} of {name}": array for number, array in enumerate(arrays, 1)})
+        tensors = [_as_tensor(array, name, dtype) for array in parts]
         lengths = [len(tensor) for tensor in tensors]
         if len(set(lengths)) > 1 or lengths[0] == 0:
             raise InputError(

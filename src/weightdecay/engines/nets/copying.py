@@ -6,13 +6,14 @@ from torch import Tensor, nn
 
 
 def copy_model(model: nn.Module) -> nn.Module:
-    """`deepcopy`, which alone drops parameters' hooks and refuses the computed weights of pruned layers."""
+    """`deepcopy`, which alone drops parameters' hooks and marks, and refuses the computed weights of pruned layers."""
     attributes = [value for module in model.modules() for value in vars(module).values()]
     computed = {
         id(value): value.detach().clone() for value in attributes if isinstance(value, Tensor) and not value.is_leaf
     }
     twin = deepcopy(model, computed)
     for original, parameter in zip(model.parameters(), twin.parameters(), strict=True):
+        vars(parameter).update(vars(original) | vars(parameter))
         for hook in (original._backward_hooks or {}).values():
             parameter.register_hook(hook)
         for hook in (original._post_accumulate_grad_hooks or {}).values():
@@ -25,22 +26,26 @@ def has_backward_hooks(model: nn.Module) -> bool:
     return on_modules or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in model.parameters())
 
 
-def held_in_eval(model: nn.Module) -> list[str]:
-    """Frozen parts that the user has put in eval mode, inside a model that is training."""
+def held_in_eval(model: nn.Module, prefix: str = "") -> list[str]:
+    """Frozen parts that the user has put in eval mode, inside a model that is training.
 
-    def is_frozen(module: nn.Module) -> bool:
-        flags = [parameter.requires_grad for parameter in module.parameters()]
-        return bool(flags) and not any(flags)
-
-    return [
-        name for name, module in model.named_modules() if model.training and not module.training and is_frozen(module)
-    ]
+    A pretrained model arrives in eval mode as a whole. An adapter's wrapper around it says nothing of its parts.
+    """
+    if not model.training:
+        return []
+    if hasattr(model, "get_base_model") and not model.get_base_model().training:  # type: ignore[operator]
+        return []
+    held = []
+    for name, part in model.named_children():
+        trainable = [parameter.requires_grad for parameter in part.parameters()]
+        if not part.training and trainable and not any(trainable):
+            held.append(prefix + name)
+        held += held_in_eval(part, f"{prefix}{name}.")
+    return held
 
 
 def set_training(model: nn.Module, training: bool, held: list[str]) -> nn.Module:
     model.train(training)
-    if held:
-        modules = dict(model.named_modules())
-        for name in held:
-            modules[name].eval()
+    for name in held:
+        model.get_submodule(name).eval()
     return model

@@ -1,6 +1,7 @@
 """Which parameters decay."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
 from torch import nn
@@ -30,8 +31,9 @@ class ParamGroups(list[dict[str, Any]]):
 def param_groups(model: nn.Module, decay: float, *, decay_filter: DecayFilter | None = None) -> ParamGroups:
     """Parameter groups in which matrices and kernels decay, and biases and norm gains don't.
 
-    Frozen parameters are left out, and tied ones appear once. `decay_filter(name, parameter)` replaces the rule;
-    a tied parameter decays if it says so under every name.
+    Nor do those that a module's `no_weight_decay()` names, or that are marked `_no_weight_decay`. Frozen parameters
+    are left out, and tied ones appear once. `decay_filter(name, parameter)` replaces the rule; a
+    tied parameter decays if it says so under every name.
 
     >>> param_groups(nn.Linear(3, 2), 0.1)
     weight_decay=0.1: 6 values
@@ -43,11 +45,13 @@ def param_groups(model: nn.Module, decay: float, *, decay_filter: DecayFilter | 
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
 
     modules = dict(model.named_modules(remove_duplicate=False))
+    exempt = [pattern for prefix, module in modules.items() for pattern in _exempt(prefix, module)]
 
     def by_default(name: str, parameter: nn.Parameter) -> bool:
         owner, _, own_name = name.rpartition(".")
         is_gain = isinstance(modules[owner], nn.LayerNorm | nn.RMSNorm)  # these may have several dimensions
-        return parameter.ndim >= 2 and not is_gain and own_name not in ("bias", "bias_k", "bias_v")
+        is_marked = getattr(parameter, "_no_weight_decay", False) or any(fnmatchcase(name, each) for each in exempt)
+        return parameter.ndim >= 2 and not (is_gain or is_marked or own_name in ("bias", "bias_k", "bias_v"))
 
     decays = decay_filter or by_default
     vetoed = {id(p) for name, p in model.named_parameters(remove_duplicate=False) if not decays(name, p)}
@@ -59,3 +63,12 @@ def param_groups(model: nn.Module, decay: float, *, decay_filter: DecayFilter | 
         {name: p for name, p in trainable.items() if id(p) in vetoed},
         positive_number("decay", decay, or_zero=True),
     )
+
+
+def _exempt(prefix: str, module: nn.Module) -> Iterator[str]:
+    """Patterns for the parameters that a module itself asks to spare, by the convention of timm's models."""
+    prefix = f"{prefix}." if prefix else ""
+    if callable(names := getattr(module, "no_weight_decay", None)):
+        yield from (f"{prefix}{name}{inside}" for name in names() for inside in ("", ".*"))
+    if callable(words := getattr(module, "no_weight_decay_keywords", None)):
+        yield from (f"{prefix}*{word}*" for word in words())

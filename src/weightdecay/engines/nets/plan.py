@@ -2,20 +2,21 @@
 
 import warnings
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.threads import thread_count
-from weightdecay.engines.nets.batches import map_tensors
+from weightdecay.engines.nets import watching
+from weightdecay.engines.nets.batches import map_tensors, rows_in, tensors_in
 from weightdecay.engines.nets.copying import has_backward_hooks
-from weightdecay.engines.nets.evaluation import evaluate
 from weightdecay.engines.nets.randomness import Randomness
+from weightdecay.engines.nets.scoring.evaluation import Scorer
 from weightdecay.engines.nets.single import Setup, Single
 from weightdecay.engines.nets.stacked import Stacked
 
@@ -30,11 +31,13 @@ _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTra
 class Trial:
     loss: float
     step_bytes: int  # weights, gradients, optimizer state and activations
+    row_bytes: float  # the activations of one row
     dense_gradients: bool
     draws_in_torch: bool
     draws_in_python: bool
     uses_hooks: bool  # on gradients
     keeps_state: bool  # outside its parameters and buffers
+    has_python_state: bool  # a counter or a generator, anywhere in the model or the step
 
 
 @dataclass(frozen=True)
@@ -45,46 +48,21 @@ class Plan:
     graphed: bool = False
 
 
-class _HookWatcher(TorchFunctionMode):
-    """Notices a hook that is put on an activation, which vmap would silently never call."""
-
-    seen = False
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.seen |= func is Tensor.register_hook
-        return func(*args, **kwargs or {})
-
-
-def _attributes(model: nn.Module) -> list[Any]:
-    """A snapshot that shows whether a forward pass has rebound an attribute or changed a plain container."""
-    values = [value for module in model.modules() for key, value in vars(module).items() if key != "_modules"]
-    items = [list(value.values()) if isinstance(value, dict) else value for value in values]
-    return [each for item in items for each in (item if isinstance(item, list) else [item])]
-
-
-def _held_outside(model: nn.Module) -> bool:
-    """Whether a parameter or buffer is also held in a plain attribute, where a stacked copy can't replace it."""
-    own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
-    plain = [value for m in model.modules() for key, value in vars(m).items() if key not in ("_parameters", "_buffers")]
-    found: list[Tensor] = []
-    map_tensors(found.append, [list(value.values()) if isinstance(value, dict) else value for value in plain])
-    return any(id(tensor) in own for tensor in found)
-
-
-def try_once(setup: Setup, originals: Iterable[Tensor], batch: Any, held_out: Any, randomness: Randomness) -> Trial:
-    """One ordinary step and evaluation on a spare copy, so that mistakes show before the long work."""
-    single, saved = Single(setup, 0.0), []
+def try_once(single: Single, setup: Setup, originals: Iterable[Tensor], batch: Any, randomness: Randomness) -> Trial:
+    """One ordinary step on a spare copy, so that mistakes show before the long work."""
+    saved = []
     single.set_training(True)
     model = single.model
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    before = _attributes(model), randomness.torch_state(), randomness.python_state()
+    before = watching.attributes(model), randomness.torch_state(), randomness.python_state()
+    python_state = watching.python_state(model, setup.task)
     frozen = [(p, p._version) for p in model.parameters()]
 
     def note(tensor: Tensor) -> Tensor:
         saved.append(tensor.numel() * tensor.element_size())
         return tensor.detach()
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), _HookWatcher() as watcher:
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), watching.HookWatcher() as watcher:
         loss = setup.task.loss(model, map_tensors(torch.clone, batch))
     if not loss.requires_grad:
         raise InputError("The loss does not depend on any trainable parameter, so there is nothing to train.")
@@ -105,26 +83,30 @@ def try_once(setup: Setup, originals: Iterable[Tensor], batch: Any, held_out: An
     for name in (name for name, p in model.named_parameters() if id(p) in sparse and name in setup.decayed):
         raise InputError(f"{name} has sparse gradients, which torch.optim can't decay. Leave it out with decay_filter.")
     single.set_training(False)
-    if setup.task.weight(scored := batch if held_out is None else held_out):
-        evaluate(single, setup.task, [map_tensors(torch.clone, scored)], with_metrics=held_out is not None)
+    with torch.no_grad():
+        setup.task.evaluate(model, map_tensors(torch.clone, batch), nullcontext(), gives_count=None)
     single.set_training(True)
-    after = _attributes(model)
+    after = watching.attributes(model)
     rebound = len(after) != len(before[0]) or any(a is not b for a, b in zip(after, before[0], strict=True))
     return Trial(
         loss=loss.item(),
         step_bytes=4 * sum(parameter.nbytes for parameter in trainable) + 2 * sum(saved),
+        row_bytes=(sum(saved) + sum(tensor.nbytes for tensor in tensors_in(batch))) / rows_in(batch),
         dense_gradients=not sparse,
         draws_in_torch=randomness.torch_state() != before[1],
         draws_in_python=randomness.python_state() != before[2],
         uses_hooks=watcher.seen or has_backward_hooks(model),
         keeps_state=rebound or any(parameter._version != version for parameter, version in frozen),
+        has_python_state=watching.python_state(model, setup.task) != python_state,
     )
 
 
-def obstacle_to_stacking(setup: Setup, trial: Trial, batch: Any, randomness: Randomness) -> str | None:
+def obstacle_to_stacking(setup: Setup, trial: Trial, batch: Any, scorer: Scorer, randomness: Randomness) -> str | None:
     """Why stacked copies would not match separate runs. Gradients are compared away from the template's weights."""
-    if _held_outside(setup.template):
+    if watching.held_outside(setup.template):
         return "it also holds a parameter or buffer in a plain attribute"
+    if any(parameter.requires_grad and parameter.itemsize < 4 for parameter in setup.template.parameters()):
+        return "its 16-bit weights need float32 master weights"
     if trial.uses_hooks:
         return "it has hooks on its gradients"
     if trial.keeps_state:
@@ -141,8 +123,7 @@ def obstacle_to_stacking(setup: Setup, trial: Trial, batch: Any, randomness: Ran
                 with randomness.borrowed(0):
                     copies.backward(map_tensors(torch.clone, batch))
             stacked.set_training(False)
-            with torch.no_grad():
-                stacked.evaluate(map_tensors(torch.clone, batch), with_outputs=bool(setup.task.metrics))
+            scorer.try_on(stacked, map_tensors(torch.clone, batch))
     except Exception as error:  # whatever the user's code raises under vmap, it ran without it
         return first_line(error)
 
@@ -177,6 +158,7 @@ def plans(
         on_cpu
         and in_memory
         and not (trial.draws_in_torch or trial.draws_in_python or trial.keeps_state or trial.uses_hooks)
+        and not trial.has_python_state
     )
     cores = min(thread_count(), torch.get_num_threads(), n_strengths) if independent else 1
     small = trial.step_bytes <= _STACKS_ON_CPU and not any(
@@ -195,13 +177,13 @@ def plans(
     pays = stacked.group_size > 2 and (small or not on_cpu)
     if strategy == "loop" or (strategy == "auto" and not pays):
         return [loop]
-    # A graph would freeze the CPU's random draws, and it keeps a rate that changes in float32.
+    # A graph would freeze Python's state and the CPU's random draws, and it keeps a rate that changes in float32.
     exact_rate = setup.recipe.schedule == "constant" or next(setup.template.parameters()).dtype != torch.float64
     graphable = (
         device.type == "cuda"
         and in_memory
         and setup.fused
         and exact_rate
-        and not (trial.draws_in_python or trial.draws_in_torch)
+        and not (trial.draws_in_python or trial.draws_in_torch or trial.has_python_state)
     )
     return [replace(stacked, graphed=True)] * graphable + [stacked, loop]

@@ -1,5 +1,7 @@
 """The global random generators, which models and loaders draw from and which belong to the caller."""
 
+import inspect
+import pickle
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -23,6 +25,22 @@ def _restorer(generator: Any) -> Callable[[], object]:
     if hasattr(generator, "getstate"):
         return partial(generator.setstate, generator.getstate())
     return partial(generator.set_state, generator.get_state())
+
+
+def state_of(generator: Any) -> bytes:
+    state = generator.get_state().tolist() if isinstance(generator, torch.Generator) else generator
+    return pickle.dumps(state)
+
+
+def held_by(function: Any) -> list[Any]:
+    """What a function reaches by name, in its closure or its module."""
+    if not inspect.isfunction(function):
+        return []
+    try:
+        names = inspect.getclosurevars(function)
+    except ValueError:  # a name that is not bound yet
+        return []
+    return [*names.nonlocals.values(), *names.globals.values()]
 
 
 def _reseed(generator: Any, seed: int) -> None:

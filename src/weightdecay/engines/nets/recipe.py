@@ -19,6 +19,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
     "linear": lambda done: 1 - done,
 }
 GRID_SIZE = 10
+_COUPLED_ADAM = 1e-6, 0.1
 _OURS = {"params": "decay_filter", "lr": "lr", "weight_decay": "decays"}
 
 
@@ -51,7 +52,7 @@ class Recipe:
             steps_per_epoch,
         )
         try:
-            recipe.build([torch.zeros(1, requires_grad=True)], fused=False)
+            recipe.build([torch.zeros(1, requires_grad=True, device="cpu")], fused=False)
         except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"optimizer_options don't suit {name}: {error}") from error
         return recipe
@@ -77,7 +78,12 @@ class Recipe:
         )
 
     def automatic_decays(self) -> np.ndarray:
-        """0, and strengths with lr·decay·steps from 0.01 to 10, as far as a step can't overshoot zero."""
+        """0, and strengths with lr·decay·steps from 0.01 to 10, as far as a step can't overshoot zero.
+
+        Coupled Adam rescales the decay with the gradient, so there it counts against the gradient's size, not lr.
+        """
+        if self.name == "adam" and not self.decouples:
+            return np.concatenate([[0.0], np.geomspace(*_COUPLED_ADAM, GRID_SIZE)])
         steps = self.epochs * self.steps_per_epoch
         return np.concatenate([[0.0], np.geomspace(0.01, min(10, steps / 2), GRID_SIZE) / (self.lr * steps)])
 

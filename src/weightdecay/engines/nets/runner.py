@@ -30,6 +30,7 @@ class Runner:
         self.models: dict[int, nn.Module] = {}
         quantities = VALID_LOSS + (0 if course.valid is None else 1 + n_metrics)
         self._curves = np.full((repeats, quantities, len(course.marks), len(course.decays)), np.nan)
+        self._influences: list[dict[int, np.ndarray]] = [{} for _ in range(repeats)]
 
     def run(self, repeat: int, setup: Setup, seed: int) -> None:
         """A later batch may take a branch that can't be stacked. The repeat then starts again by the next plan."""
@@ -46,10 +47,10 @@ class Runner:
                 in_callback = False
 
         while True:
+            plan = self.plans[0]
             try:
-                Repeat(course, setup, seed, self._curves[repeat], None if repeat else self.models, report).run(
-                    self.plans[0]
-                )
+                models = None if repeat else self.models
+                Repeat(course, setup, seed, self._curves[repeat], self._influences[repeat], models, report).run(plan)
                 return
             except Exception as error:
                 if in_callback or len(self.plans) == 1:
@@ -70,7 +71,7 @@ class Runner:
             mean[NORM],
         )
 
-    def sweep_fields(self, metric_names: list[str], start_loss: float, start_norm: float) -> dict[str, Any]:
+    def sweep_fields(self, scores: dict[str, Any], start_loss: float, start_norm: float) -> dict[str, Any]:
         history, final = (
             self._history(len(self._curves)),
             self._curves[:, :, -1],
@@ -87,11 +88,28 @@ class Runner:
                 tally([final[:, row].T[None]], 1).sweep_fields(len(diverged))
                 for row in range(VALID_LOSS, final.shape[1])
             )
-        pairs = zip(metric_names, others, strict=True)
-        metrics = {name: Metric(each["valid_loss"], each["valid_se"], direction_of(name)) for name, each in pairs}
+        pairs = zip(scores.items(), others, strict=True)
+        metrics = {
+            name: Metric(each["valid_loss"], each["valid_se"], direction_of(name if callable(score) else score))
+            for (name, score), each in pairs
+        }
         return fields | {
             "valid_loss": history.valid_loss[-1],
             "valid_se": loss["valid_se"],
-            "gain_se": loss["gain_se"],
+            "gain_se": self._gain_se(loss["gain_se"]),
             "metrics": metrics,
         }
+
+    def _gain_se(self, between_repeats: np.ndarray | None) -> np.ndarray | None:
+        """Of each strength's difference from the first: other seeds would move it, and so would other held-out rows.
+
+        With u a row's influence, averaged over the repeats, the rows add the variance Σ(u - u₀)²·n/(n - 1).
+        """
+        sizes = {len(influence) for found in self._influences for influence in found.values()}
+        if len(sizes) != 1 or (n_rows := sizes.pop()) < 2:
+            return None
+        lost, strengths = np.full(n_rows, np.nan), range(len(self._course.decays))
+        with np.errstate(all="ignore"):
+            mean = np.array([np.mean([found.get(i, lost) for found in self._influences], axis=0) for i in strengths])
+            variance = ((mean - mean[0]) ** 2).sum(axis=1) * n_rows / (n_rows - 1)
+            return np.sqrt(variance + (0 if between_repeats is None else between_repeats**2))

@@ -1,11 +1,12 @@
 """One copy of the model at one strength, trained as anyone would."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from torch import Tensor, nn
 
+from weightdecay.engines.nets.batches import map_tensors
 from weightdecay.engines.nets.copying import copy_model, set_training
 from weightdecay.engines.nets.groups import param_groups
 from weightdecay.engines.nets.recipe import Recipe
@@ -29,7 +30,7 @@ class Copies(Protocol):
 
     def set_training(self, training: bool) -> None: ...
     def step(self, batch: Any, lr: float) -> None: ...
-    def evaluate(self, batch: Any, with_outputs: bool) -> tuple[Tensor, list[Any]]: ...
+    def map(self, function: Callable[[nn.Module], Any]) -> Any: ...
     def parameters(self) -> dict[str, Tensor]: ...
     def modules(self) -> Iterable[nn.Module]: ...
 
@@ -38,8 +39,13 @@ class Single:
     def __init__(self, setup: Setup, decay: float) -> None:
         self.model, self._task, self._held = copy_model(setup.template), setup.task, setup.held_in_eval
         groups = param_groups(self.model, decay, decay_filter=lambda name, _: name in setup.decayed)
-        self._trainable = groups.decayed | groups.spared
-        self._inputs = list(self._trainable.values())
+        trainable = groups.decayed | groups.spared
+        self._inputs = list(trainable.values())
+        # 16 bits would round away a step's decay, so the optimizer works on float32 master weights.
+        self._masters = {p: p.detach().float() for p in self._inputs if p.itemsize < 4}
+        self._trainable = {name: self._masters.get(p, p) for name, p in trainable.items()}
+        for group in groups:
+            group["params"] = [self._masters.get(p, p) for p in group["params"]]
         # Fused SGD fails on a parameter whose momentum starts later than the others'.
         self._optimizer = setup.recipe.build(groups, setup.fused and not setup.recipe.options.get("momentum"))
 
@@ -55,11 +61,14 @@ class Single:
         self.backward(batch)
         for group in self._optimizer.param_groups:
             group["lr"] = lr
+        for parameter, master in self._masters.items():
+            master.grad = None if parameter.grad is None else parameter.grad.float()
         self._optimizer.step()
+        for parameter, master in self._masters.items():
+            parameter.detach().copy_(master)
 
-    def evaluate(self, batch: Any, with_outputs: bool) -> tuple[Tensor, list[Any]]:
-        loss, output = self._task.forward(self.model, batch)
-        return loss[None], [output] if with_outputs else []
+    def map(self, function: Callable[[nn.Module], Any]) -> Any:
+        return map_tensors(lambda tensor: tensor[None], function(self.model))
 
     def parameters(self) -> dict[str, Tensor]:
         return {name: parameter.detach()[None] for name, parameter in self._trainable.items()}

@@ -5,7 +5,6 @@ decay is one more step beside it: on the weights for AdamW, and on the gradient 
 """
 
 from collections.abc import Callable, Iterator
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,10 @@ from torch import Tensor, nn
 from weightdecay.engines.nets.batches import map_tensors, tensors_in
 from weightdecay.engines.nets.copying import copy_model, set_training
 from weightdecay.engines.nets.single import Setup
+from weightdecay.engines.nets.watching import SyncWatcher
 
 _EAGER_STEPS = 3  # before a capture, so that the optimizer's state and the libraries' workspaces exist
+_REPLAY_TOLERANCE = 1e-4
 
 
 class CannotStackError(Exception):
@@ -49,7 +50,7 @@ class Stacked:
     def _build_optimizer(self) -> torch.optim.Optimizer:
         return self._setup.recipe.build(self._inputs, self._setup.fused)
 
-    def _map(self, function: Callable[[nn.Module], Any]) -> Any:
+    def map(self, function: Callable[[nn.Module], Any]) -> Any:
         def one_copy(*tensors: Tensor) -> Any:
             for holder, key, index in self._slots:
                 holder[key] = tensors[index]
@@ -66,7 +67,7 @@ class Stacked:
     def backward(self, batch: Any) -> None:
         for weights in self._inputs:
             weights.grad = None
-        self._map(lambda model: self._setup.task.loss(model, batch)).sum().backward(inputs=self._inputs)
+        self.map(lambda model: self._setup.task.loss(model, batch)).sum().backward(inputs=self._inputs)
 
     def step(self, batch: Any, lr: Any) -> None:
         self.backward(batch)
@@ -81,12 +82,6 @@ class Stacked:
                     weights.grad.addcmul_(weights, decay, value=-1 if recipe.options.get("maximize") else 1)
         self._optimizer.param_groups[0]["lr"] = lr
         self._optimizer.step()
-
-    def evaluate(self, batch: Any, with_outputs: bool) -> tuple[Tensor, list[Any]]:
-        if not with_outputs:
-            return self._map(lambda model: self._setup.task.loss(model, batch)), []
-        losses, outputs = self._map(lambda model: self._setup.task.forward(model, batch))
-        return losses, [map_tensors(itemgetter(index), outputs) for index in range(self._count)]
 
     def parameters(self) -> dict[str, Tensor]:
         return {name: self.state[name].detach() for name in self._trainable}
@@ -114,6 +109,15 @@ class Graphed(Stacked):
         self._stream = torch.cuda.Stream(device)
         return recipe.build(self._inputs, True, lr=self._lr, **({} if recipe.name == "sgd" else {"capturable": True}))
 
+    def backward(self, batch: Any) -> None:
+        if self._steps != _EAGER_STEPS:
+            super().backward(batch)
+            return
+        with SyncWatcher() as watcher:
+            super().backward(batch)
+        if watcher.seen:
+            raise CannotStackError("its step waits for the host, which a graph can't do")
+
     def step(self, batch: Any, lr: float) -> None:
         if isinstance(self._lr, Tensor):
             self._lr.fill_(lr)
@@ -134,9 +138,29 @@ class Graphed(Stacked):
                 torch.cuda.current_stream().wait_stream(self._stream)
                 return
             if self._graph is None:
-                self._graph = torch.cuda.CUDAGraph()
-                # This records the step without taking it. The outer context restores the stream if the capture fails.
-                self._stream.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(self._stream), torch.cuda.graph(self._graph, stream=self._stream):
-                    super().step(self._batch, self._lr)
-            self._graph.replay()
+                self._capture()
+                self._take_checked_step()
+            else:
+                self._graph.replay()
+
+    def _capture(self) -> None:
+        """Records the step without taking it. The outer context restores the stream if the capture fails."""
+        self._graph = torch.cuda.CUDAGraph()
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream), torch.cuda.graph(self._graph, stream=self._stream):
+            super().step(self._batch, self._lr)
+
+    def _take_checked_step(self) -> None:
+        """Replay the step, undo it, and take it as usual. Whatever the graph has frozen shows in the gradients."""
+        changed = tensors_in([*self.state.values(), *self._optimizer.state.values()])
+        before = [tensor.detach().clone() for tensor in changed]
+        self._graph.replay()
+        replayed = self._gradients()
+        for tensor, was in zip(changed, before, strict=True):
+            tensor.detach().copy_(was)
+        super().step(self._batch, self._lr)
+        if ((self._gradients() - replayed).norm(dim=1) > _REPLAY_TOLERANCE * replayed.norm(dim=1)).any():
+            raise CannotStackError("a replay of its step gives other gradients than the step itself")
+
+    def _gradients(self) -> Tensor:
+        return torch.cat([w.grad.reshape(self._count, -1) for w in self._inputs if w.grad is not None], dim=1)

@@ -1,5 +1,6 @@
 """`sweep_torch`: options in, a `Sweep` out."""
 
+import math
 import threading
 import warnings
 from collections.abc import Callable
@@ -11,19 +12,20 @@ import torch
 from torch import nn
 
 from weightdecay.base import checks
-from weightdecay.base.devices import torch_device
+from weightdecay.base.devices import card_memory, torch_device
 from weightdecay.base.errors import InputError
 from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback, evaluation_epochs
-from weightdecay.base.text import call_text
+from weightdecay.base.text import call_text, listing
 from weightdecay.engines.nets import plan as planning
 from weightdecay.engines.nets.batches import make_batches, map_tensors
 from weightdecay.engines.nets.copying import copy_model, held_in_eval
 from weightdecay.engines.nets.groups import DecayFilter, param_groups
-from weightdecay.engines.nets.randomness import Randomness
+from weightdecay.engines.nets.randomness import GENERATORS, Randomness, held_by
 from weightdecay.engines.nets.recipe import Recipe
 from weightdecay.engines.nets.runner import Runner
-from weightdecay.engines.nets.single import Setup
+from weightdecay.engines.nets.scoring.method import scorer_for
+from weightdecay.engines.nets.single import Setup, Single
 from weightdecay.engines.nets.task import Task
 from weightdecay.engines.nets.training import Course, KeptModels
 from weightdecay.results.sweep import Sweep
@@ -32,6 +34,7 @@ _EVALUATIONS = 20
 _ONE_AT_A_TIME = threading.RLock()  # sweeps seed the global generators
 
 
+@card_memory('Use a smaller batch_size or a smaller model, or device="cpu".')
 def sweep_torch(
     model: nn.Module | Callable[[], nn.Module],
     train: Any,
@@ -39,6 +42,7 @@ def sweep_torch(
     valid: Any = None,
     loss: Any = None,
     step: Any = None,
+    eval_step: Any = None,
     decays: Any = None,
     optimizer: str = "adamw",
     optimizer_options: dict[str, Any] | None = None,
@@ -63,12 +67,14 @@ def sweep_torch(
         train, valid: (X, y), a dict of tensors, a Dataset, or a DataLoader, which keeps its own batches.
         loss: `loss(output, y)`, the mean over a batch.
         step: `step(model, batch)`, in place of `loss`. It returns the loss, (loss, output), or an output with `.loss`.
-        decays: By default 0 and ten strengths with lr·decay·steps from 0.01 to 10.
+        eval_step: Evaluates in place of `loss` or `step`. It returns what `step` may, or (loss_sum, count), or
+            (loss_sum, count, output).
+        decays: By default 0 and ten strengths with lr·decay·steps from 0.01 to 10; for "adam", from 1e-6 to 0.1.
         optimizer: "sgd", "adam" or "adamw", with `optimizer_options` such as {"momentum": 0.9}.
         lr_schedule: "cosine" or "linear", which reach 0 step by step, or a function from the epoch to a factor.
         eval_every: Epochs between entries in `history`. By default there are about 20.
         repeats: Runs with the seeds seed, seed + 1, ..., which give standard errors. `model()` is the first's.
-        metrics: "accuracy", or a dict of functions of (output, y), measured on `valid`.
+        metrics: "accuracy", "perplexity", or a dict of functions of (output, y), measured on `valid`.
         decay_filter: See `param_groups`.
         strategy: "stacked" trains copies together under vmap, "loop" one at a time, and "auto" chooses.
         device: Where to train. By default where the model is.
@@ -79,7 +85,7 @@ def sweep_torch(
     epochs, repeats = checks.whole_number("epochs", epochs), checks.whole_number("repeats", repeats)
     seed, batch_size = checks.whole_number("seed", seed, 0), checks.whole_number("batch_size", batch_size)
     every = -(-epochs // _EVALUATIONS) if eval_every is None else checks.whole_number("eval_every", eval_every)
-    grid, task = None if decays is None else checks.strengths(decays), Task.of(loss, step, metrics)
+    grid, task = None if decays is None else checks.strengths(decays), Task.of(loss, step, eval_step, metrics)
     if task.metrics and valid is None:
         raise InputError("metrics are measured on held-out data, so they need valid=.")
     if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
@@ -96,30 +102,34 @@ def sweep_torch(
             task = replace(task, criterion=deepcopy(loss).to(device))
         train_batches = make_batches(train, "train", batch_size, device, first.dtype)
         valid_batches = None if valid is None else make_batches(valid, "valid", batch_size, device, first.dtype)
-        randomness = Randomness(device, train_batches.generators + (valid_batches.generators if valid_batches else []))
+        sets = [train_batches] if valid_batches is None else [train_batches, valid_batches]
+        own = [value for function in (loss, step, eval_step) for value in held_by(function)]
+        generators = [each for each in own if isinstance(each, GENERATORS)]
+        randomness = Randomness(device, generators + [each for batches in sets for each in batches.generators])
         with randomness.borrowed(seed):
-            batch, held_out = train_batches.first(), valid_batches and valid_batches.first()
-            recipe = Recipe.of(optimizer, optimizer_options, lr, lr_schedule, epochs, train_batches.count)
+            batch = train_batches.first()
+            n_steps, *_ = [batches.count for batches in sets]  # counting also refuses an endless stream
+            recipe = Recipe.of(optimizer, optimizer_options, lr, lr_schedule, epochs, n_steps)
         grid = recipe.automatic_decays() if grid is None else grid
-        course = Course(train_batches, valid_batches, grid, evaluation_epochs(epochs, every), bool(shuffle), randomness)
 
         with randomness.borrowed(seed):
             template = _private_copy(original, device, task, batch)
             decayed = _decayed_names(template, decay_filter)
             setup = Setup(template, decayed, task, recipe, fused=False, held_in_eval=held_in_eval(original))
-            trial = planning.try_once(setup, original.parameters(), batch, held_out, randomness)
+            spare = Single(setup, 0.0)
+            trial = planning.try_once(spare, setup, original.parameters(), batch, randomness)
             fusable = all(p.dtype in (torch.float32, torch.float64) for p in template.parameters() if p.requires_grad)
             setup = replace(setup, fused=fusable and trial.dense_gradients and device.type in ("cpu", "cuda"))
-            plans = planning.plans(
-                strategy,
-                setup,
-                trial,
-                len(grid),
-                train_batches.in_memory and (valid_batches or train_batches).in_memory,
-                device,
-            )
-            obstacle = planning.obstacle_to_stacking(setup, trial, batch, randomness) if len(plans) > 1 else None
-        del original
+            plans = planning.plans(strategy, setup, trial, len(grid), all(each.in_memory for each in sets), device)
+            together = max(plans[0].group_size, plans[0].threads)
+            scorers = [scorer_for(spare, task, each, trial.row_bytes, together, each is valid_batches) for each in sets]
+            start_loss = scorers[0](spare, train_batches()).loss.item() if scorers[0].as_one_batch else trial.loss
+            obstacle = None
+            if len(plans) > 1:
+                obstacle = planning.obstacle_to_stacking(setup, trial, batch, scorers[-1], randomness)
+        del original, spare
+        marks = evaluation_epochs(epochs, every)
+        course = Course(train_batches, valid_batches, grid, marks, bool(shuffle), randomness, seed, *scorers)
         trained_bytes = sum(p.nbytes for p in template.parameters() if p.requires_grad)
         require_memory(len(grid) * trained_bytes, f"Keeping a model for each of {len(grid)} strengths")
 
@@ -144,14 +154,14 @@ def sweep_torch(
     settings |= {"epochs": epochs, "repeats": repeats, "seed": seed, "device": str(device)}
     settings |= {"cuda_graphs": runner.plans[0].graphed} if device.type == "cuda" else {}
     settings |= runner.reasons
-    start_norm = (
-        float(sum(p.detach().square().sum() for name, p in template.named_parameters() if name in decayed)) ** 0.5
-    )
+    start = [parameter.detach() for name, parameter in template.named_parameters() if name in decayed]
+    start_norm = math.hypot(*(float(weights.float().norm()) for weights in start))
     return Sweep(
         models=KeptModels(runner.models, device),
         settings=settings,
+        data_notes=_held_note(template, setup.held_in_eval),
         call=call_text("sweep_torch", "model, train", arguments),
-        **runner.sweep_fields(list(task.metrics), trial.loss, start_norm),
+        **runner.sweep_fields(task.metrics, start_loss, start_norm),
     )
 
 
@@ -185,3 +195,12 @@ def _decayed_names(template: nn.Module, decay_filter: DecayFilter | None) -> fro
             "No trainable parameter decays, so every strength would be the same. Choose some with decay_filter."
         )
     return frozenset(name for name, p in template.named_parameters(remove_duplicate=False) if id(p) in decayed)
+
+
+def _held_note(template: nn.Module, held: list[str]) -> tuple[str, ...]:
+    def has_modes(layer: nn.Module) -> bool:
+        return "Dropout" in type(layer).__name__ or hasattr(layer, "running_mean")
+
+    parts = [name for name in held if any(map(has_modes, template.get_submodule(name).modules()))]
+    note = f"Frozen parts stayed in eval mode, as they came: {listing(parts)}. Call model.train() first to undo that."
+    return (note,) if parts else ()

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,13 +13,14 @@ from torch import nn
 from weightdecay.base.errors import InputError
 from weightdecay.base.threads import in_threads
 from weightdecay.data.arrays import slices
-from weightdecay.engines.nets.batches import Batches
+from weightdecay.engines.nets.batches import Batches, tensors_in
 from weightdecay.engines.nets.copying import copy_model
-from weightdecay.engines.nets.evaluation import evaluate
 from weightdecay.engines.nets.plan import Plan
 from weightdecay.engines.nets.randomness import Randomness
+from weightdecay.engines.nets.scoring.evaluation import Scorer
 from weightdecay.engines.nets.single import Copies, Setup, Single
 from weightdecay.engines.nets.stacked import Graphed, Stacked
+from weightdecay.engines.nets.watching import NanWatcher
 
 TRAIN_LOSS, NORM, VALID_LOSS = range(3)  # rows of the curves; the metrics follow
 
@@ -34,6 +35,9 @@ class Course:
     marks: np.ndarray  # the epochs after which to evaluate
     shuffle: bool
     randomness: Randomness
+    seed: int  # of every evaluation, so that all of them see the same rows in the same order
+    train_scorer: Scorer
+    valid_scorer: Scorer | None = None
 
 
 @dataclass(eq=False)
@@ -44,8 +48,10 @@ class Repeat:
     setup: Setup
     seed: int
     curves: np.ndarray
+    influences: dict[int, np.ndarray]  # of each held-out row on the final loss, by the strength's index
     models: dict[int, nn.Module] | None  # filled by the strength's index, in the first repeat only
     report: Callable[[int, bool], None]  # takes the epochs done over all strengths, and whether curves have grown
+    _batch: Any = None  # the last one that was read
     _stop: threading.Event = field(default_factory=threading.Event)
 
     def run(self, plan: Plan) -> None:
@@ -93,11 +99,11 @@ class Repeat:
                     copies.step(batch, setup.recipe.rate(epoch, step))
                 if epoch + 1 in course.marks:
                     # Reading a loader draws numbers, and how often we evaluate must not change the training.
-                    with nullcontext() if plan.threads > 1 else course.randomness.borrowed():
-                        self.curves[:, course.marks.searchsorted(epoch + 1), group] = self._evaluate(copies)
-            except (RuntimeError, ValueError):
+                    with nullcontext() if plan.threads > 1 else course.randomness.borrowed(course.seed, True):
+                        self._evaluate(copies, group, epoch + 1)
+            except Exception:
                 # Some losses raise on NaN. That is one copy's divergence, and no reason to stop the others.
-                if plan.strategy != "loop" or all(p.isfinite().all() for p in copies.parameters().values()):
+                if plan.strategy != "loop" or not self._has_overflowed(copies):
                     raise
                 return
         if self.models is not None:
@@ -108,19 +114,34 @@ class Repeat:
         for batch in batches(order):
             if self._stop.is_set():
                 raise KeyboardInterrupt
-            empty = False
+            empty, self._batch = False, batch
             yield batch
         if empty:
             raise InputError(f"{batches.name} gave no batches when it was read again, so it is a one-shot iterator.")
 
-    def _evaluate(self, copies: Copies) -> np.ndarray:
-        course, task = self.course, self.setup.task
+    def _has_overflowed(self, copies: Copies) -> bool:
+        """Finite weights can be so large that the outputs are not."""
+        if not all(weights.isfinite().all() for weights in copies.parameters().values()):
+            return True
+        if any(tensor.isnan().any() for tensor in tensors_in(self._batch)):
+            return False
+        watcher = NanWatcher()
+        with suppress(Exception), torch.no_grad(), watcher:
+            copies.map(lambda model: self.setup.task.loss(model, self._batch))
+        return watcher.seen
+
+    def _evaluate(self, copies: Copies, group: slice, epoch: int) -> None:
+        course = self.course
         copies.set_training(False)
         decayed = [weights for name, weights in copies.parameters().items() if name in self.setup.decayed]
         norms = torch.stack([torch.linalg.vector_norm(w.reshape(len(w), -1), dim=1).cpu().double() for w in decayed])
-        with np.errstate(all="ignore"):
-            rows = [evaluate(copies, task, self._each(course.train), False), norms.norm(dim=0).numpy()]
-            return np.vstack(rows + ([evaluate(copies, task, self._each(course.valid), True)] if course.valid else []))
+        rows = [course.train_scorer(copies, self._each(course.train)).loss, norms.norm(dim=0).numpy()]
+        if course.valid and course.valid_scorer:
+            scores = course.valid_scorer(copies, self._each(course.valid), by_row=epoch == course.marks[-1])
+            rows += [scores.loss, *scores.metrics]
+            if scores.influence is not None:
+                self.influences.update(enumerate(scores.influence, group.start))
+        self.curves[:, course.marks.searchsorted(epoch), group] = rows
 
     def _shelved(self, model: nn.Module) -> nn.Module:
         """Off the card, and sharing with an earlier model the frozen weights that they have in common."""

@@ -1,0 +1,1 @@
+"""The loss and the metrics of a whole data set, however it is cut into batches."""

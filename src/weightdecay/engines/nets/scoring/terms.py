@@ -1,0 +1,147 @@
+"""What a batch's loss is a mean of, found by watching it being computed.
+
+A loss is a sum of terms, each some total over a count: of rows, of tokens, or of class weights. Over many batches,
+
+    term = Σ value·count / Σ count
+
+so the counts are all that is needed to give the loss of the whole set.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+IGNORED = -100  # the label that PyTorch's and Hugging Face's losses skip
+
+_CLASSIFYING = {"cross_entropy", "nll_loss"}
+_UNCHANGED = {"float", "double", "to", "cpu", "clone", "detach", "reshape", "view", "squeeze", "mean", "sum"}
+_SIGNS = {"add": (1, 1), "radd": (1, 1), "iadd": (1, 1), "sub": (1, -1), "isub": (1, -1), "rsub": (-1, 1)}
+_PRODUCTS = {"mul", "rmul", "imul"}
+_QUOTIENTS = {"div", "truediv", "itruediv", "idiv", "true_divide"}
+
+
+@dataclass(frozen=True)
+class Term:
+    """value = scale·Σcells / count. A count of None marks a plain sum, or a number of unknown origin."""
+
+    value: Any
+    count: Any = None
+    cells: Callable[[], Tensor] | None = None
+    scale: Any = 1.0
+    cell_counts: Callable[[], Tensor] | None = None  # in proportion to what each cell adds to the count; equal if None
+
+    def times(self, factor: Any) -> "Term":
+        return replace(self, value=self.value * factor, scale=self.scale * factor)
+
+
+@dataclass(frozen=True)
+class Classification:
+    """One call of a classification loss."""
+
+    scores: Tensor  # classes along dimension 1
+    labels: Tensor
+    ignored: int
+
+
+class LossWatcher(TorchFunctionMode):
+    """Follows reductions to one number, and the arithmetic on those numbers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.classifications: list[Classification] = []
+        self.is_coarse = False  # some of it ran in 16 bits
+        self._known: dict[int, tuple[Tensor, list[Term] | None]] = {}  # holding a tensor keeps its id its own
+
+    def terms(self, value: Any) -> list[Term]:
+        return self._terms_or_none(value) or [Term(value)]
+
+    def _terms_or_none(self, value: Any) -> list[Term] | None:
+        return self._known.get(id(value), (None, None))[1]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        if not (args and isinstance(result, Tensor)):
+            return result
+        name = getattr(func, "__name__", "").strip("_")
+        self.is_coarse |= result.dtype in (torch.float16, torch.bfloat16)
+        if name in _CLASSIFYING and not args[1].is_floating_point():
+            self.classifications.append(Classification(args[0], args[1], kwargs.get("ignore_index", IGNORED)))
+        operands = args[0] if name in ("stack", "cat") else args[:2]
+        if any(id(each) in self._known for each in operands):
+            self._known[id(result)] = result, self._arithmetic(name, args, kwargs) if result.numel() == 1 else None
+        elif result.ndim == 0 and (term := _reduction(name, func, args, kwargs, result)):
+            self._known[id(result)] = result, [term]
+        return result
+
+    def _arithmetic(self, name: str, args: Any, kwargs: Any) -> list[Term] | None:
+        """None for what doesn't keep a mean a mean, such as a root."""
+        mine = self._terms_or_none(args[0])
+        if name in _UNCHANGED or (name in ("clamp", "clamp_min") and _is_plain_sum(mine)):  # clamped so as to divide
+            return mine
+        if name == "neg":
+            return mine and [term.times(-1) for term in mine]
+        if len(args) != 2 or any(value is not None for value in kwargs.values()):
+            return None
+        left, right = args
+        if name in _SIGNS:
+            return [
+                term.times(sign)
+                for operand, sign in zip(args, _SIGNS[name], strict=True)
+                for term in self.terms(operand)
+            ]
+        if name in _PRODUCTS and (id(left) in self._known) != (id(right) in self._known):
+            loss, factor = (left, right) if id(left) in self._known else (right, left)
+            return [term.times(factor) for term in self.terms(loss)]
+        if name in _QUOTIENTS and mine:
+            return self._divided(mine, right)
+        return None
+
+    def _divided(self, terms: list[Term], divisor: Any) -> list[Term] | None:
+        count, cell_counts = divisor, None
+        if id(divisor) in self._known:
+            of_divisor = self._terms_or_none(divisor)
+            if not (of_divisor and _is_plain_sum(of_divisor[:1])):
+                return None
+            count = divisor * (of_divisor[0].value != 0)  # a guard against dividing by zero is no count
+            cell_counts = of_divisor[0].cells
+        return [
+            replace(term, value=term.value / divisor, count=count, cell_counts=cell_counts)
+            if term.count is None
+            else replace(term, value=term.value / divisor, count=term.count * count)
+            for term in terms
+        ]
+
+
+def _is_plain_sum(terms: list[Term] | None) -> bool:
+    return terms is not None and len(terms) == 1 and terms[0].count is None and terms[0].cells is not None
+
+
+def _reduction(name: str, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Term | None:
+    """The term that a call made, if it took a sum or a mean."""
+    if name in ("sum", "mean"):
+        return Term(result.clone(), args[0].numel() if name == "mean" else None, lambda: args[0])
+    reduction = kwargs.get("reduction")
+    if reduction not in ("sum", "mean", "batchmean"):
+        return None
+
+    def cells() -> Tensor:
+        return func(*args, **kwargs | {"reduction": "none"})
+
+    value, weight = result.clone(), kwargs.get("weight")
+    if reduction == "sum":
+        return Term(value, None, cells)
+    if reduction == "batchmean":
+        return Term(value, len(args[0]), cells)
+    if name in _CLASSIFYING and not args[1].is_floating_point():
+        counted = args[1] != kwargs.get("ignore_index", IGNORED)
+        shares = counted if weight is None else weight[args[1].long() * counted] * counted
+        return Term(value, shares.sum(), cells, cell_counts=lambda: shares)
+    if name in ("mse_loss", "l1_loss") and weight is not None:
+        return Term(value, weight.sum(), cells, cell_counts=lambda: weight)
+    each = cells()
+    return Term(value, each.numel(), lambda: each)
