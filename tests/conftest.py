@@ -31,6 +31,18 @@ def close_figures():
 
 
 @pytest.fixture
+def small_pieces(monkeypatch):
+    """A call makes small tables read as large ones do: in many blocks, and not kept in memory."""
+    from weightdecay.tables.read import shelf, table
+
+    def shrink(cells=1500):
+        monkeypatch.setattr(table, "PIECE_CELLS", cells)
+        monkeypatch.setattr(shelf, "KEPT_BYTES", 0)
+
+    return shrink
+
+
+@pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Runs the command in this process and in an empty folder."""
     from weightdecay.cli import main

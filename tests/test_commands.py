@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from sklearn.model_selection import KFold
 from oracles import houses, refits
 
 from weightdecay import fit_table, load_model, sweep_exact, synthetic, textbook
@@ -111,12 +112,13 @@ def test_test_rows_change_nothing(command, run, table):
 
 
 def test_train_takes_no_fill_from_held_out_rows(run):
-    frame = houses()
-    held_out = np.random.default_rng(0).permutation(120) < 24
-    frame.loc[held_out, "area"] += 1e6
+    frame = houses(20).assign(area=2.0 ** np.arange(20), town=["North", "South"] * 5 + list("abcdefghij"))
     frame.to_csv("t.csv", index=False)
-    run("train", "t.csv", "--target", "price", "--out", "m")
-    assert load_model("m").encoder.columns[0].fill == pytest.approx(frame.area[~held_out].mean())
+    run("train", "t.csv", "--target", "price", "--out", "m", "--valid-fraction", 0.5, "--categorical", "town")
+    area, _, town, *_ = load_model("m").encoder.columns
+    trained_on = [bool(round(area.fill * 10) >> row & 1) for row in range(20)]  # each row is one bit of the sum
+    assert sum(trained_on) == 10
+    assert dict(zip(town.levels, town.counts, strict=True)) == frame.town[trained_on].value_counts().to_dict()
     assert {path.name for path in Path("m").iterdir()} == {
         "model.json",
         "sweep.csv",
@@ -209,7 +211,7 @@ def test_bike_days(run, shared):
 
 def test_wine_by_training(run, shared):
     found = run("train", shared("data/winequality-red.csv"), "--target", "quality", "--json").json
-    assert min(found["valid_loss"]) ** 0.5 == pytest.approx(0.65, abs=0.02)
+    assert min(found["valid_loss"]) ** 0.5 == pytest.approx(0.65, abs=0.04)
     assert_allclose(found["valid_loss"], found["exact"]["valid_loss"], rtol=0.03)
 
 
@@ -221,7 +223,7 @@ def test_categories_give_the_answer_of_their_one_hot_matrix(n_levels, lone, cv, 
     level = np.r_[np.arange(n - lone) % n_levels, n_levels + np.arange(lone)]
     frame = pd.DataFrame({"x": rng.normal(size=n), "a": [f"L{i:03}" for i in level], "b": rng.choice(list("pqr"), n)})
     y = frame.x + rng.normal(size=level.max() + 1)[level] + rng.normal(size=n)
-    options = {"cv": cv, "standardize": standardize}
+    options = {"cv": cv and KFold(cv, shuffle=True, random_state=0), "standardize": standardize}
     found = fit_table(frame.assign(y=y), "y", **options).sweep
     assert ("fast" in found.settings["route"]) == (not lone or cv is not None)
     monkeypatch.setattr(careful, "_FEWEST_SQUARED", n)

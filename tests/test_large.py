@@ -16,7 +16,8 @@ from oracles import houses
 from scipy import sparse
 
 from weightdecay import fit_table, sweep_exact
-from weightdecay.tables import delimited, stored, table
+from weightdecay.tables.read import shelf
+from weightdecay.tables.read.parsing import Parser
 
 DEVICES = [
     "cpu",
@@ -107,21 +108,10 @@ def late_surprises():
     return frame
 
 
-@pytest.fixture
-def small_pieces(monkeypatch):
-    def shrink():
-        monkeypatch.setattr(delimited, "PIECE_BYTES", 3000)
-        monkeypatch.setattr(delimited, "_BYTES_PER_COLUMN", 1)
-        monkeypatch.setattr(stored, "PIECE_CELLS", 1)
-        monkeypatch.setattr(table, "KEPT_BYTES", 0)
-
-    return shrink
-
-
 def assert_same_fit(found, expected):
     assert_same(found.sweep, expected.sweep)
     assert found.model.features == expected.model.features
-    assert_allclose(*([column.fill for column in fit.model.encoder.columns] for fit in (found, expected)), rtol=1e-12)
+    assert_allclose(*(fit.model.encoder.fills for fit in (found, expected)), rtol=1e-12)
 
 
 @pytest.mark.parametrize("options", [{}, {"cv": 4, "weight": "rooms"}, {"time": "sold"}, {"group": "town"}], ids=str)
@@ -195,37 +185,35 @@ def _edit(row, column, value):
     return apply
 
 
-GUESSES = {  # a change to a clean table, and whether its first rows still tell its types
-    "nothing": (lambda frame: None, True),
-    "a late gap": (_edit(880, "a", ""), False),
-    "a late row with no target": (_edit(880, "y", ""), False),
-    "a late level": (_edit(880, "side", "middle"), False),
-    "a column that starts out constant": (_edit(880, "flat", 2.5), False),
-    "a count that stops counting": (_edit(880, "step", 3), False),
-    "a line break in a cell": (_edit(880, "side", "left\n"), False),
+LATE_CHANGES = {
+    "a gap": _edit(880, "a", ""),
+    "a row with no target": _edit(880, "y", ""),
+    "a level": _edit(880, "side", "middle"),
+    "a column that starts out constant": _edit(880, "flat", 2.5),
+    "a count that stops counting": _edit(880, "step", 3),
+    "a line break in a cell": _edit(880, "side", "left\n"),
 }
 
 
-@pytest.mark.parametrize("cv", [None, 4])
-@pytest.mark.parametrize("change", GUESSES)
-def test_guessing_the_types_spares_a_reading_and_changes_no_result(change, cv, tmp_path, small_pieces, monkeypatch):
+@pytest.mark.parametrize("disk", [True, False])
+@pytest.mark.parametrize("change", LATE_CHANGES)
+def test_a_large_table_is_parsed_once_if_there_is_room_on_disk(change, disk, tmp_path, small_pieces, monkeypatch):
     rng, path = np.random.default_rng(0), tmp_path / "t.csv"
-    frame = pd.DataFrame(rng.normal(size=(900, 3)).round(3), columns=["a", "b", "y"])
-    frame = frame.assign(side=rng.choice(["left", "right"], 900), flat=1.0, step=np.arange(900))
-    edit, right = GUESSES[change]
-    edit(frame)
-    frame.to_csv(path, index=False)
-    expected = fit_table(path, "y", cv=cv, test=frame[:50])
+    frame = pd.DataFrame(rng.normal(size=(950, 3)).round(3), columns=["a", "b", "y"])
+    frame = frame.assign(side=rng.choice(["left", "right"], 950), flat=1.0, step=np.arange(950))
+    LATE_CHANGES[change](frame)
+    frame[:900].to_csv(path, index=False)
+    expected = fit_table(path, "y", test=frame[900:])
     small_pieces()
-    readings, blocks = [], table.Table.blocks
-    monkeypatch.setattr(
-        table.Table, "blocks", lambda self, *a, **k: readings.append(self.size) or blocks(self, *a, **k)
-    )
-    found = fit_table(path, "y", cv=cv, test=frame[:50])
+    monkeypatch.setattr(shelf, "_SPARE_DISK", 0 if disk else np.inf)
+    monkeypatch.setattr(shelf, "_is_in_memory", lambda _: False)
+    parsed, block = [], Parser.block
+    monkeypatch.setattr(Parser, "block", lambda self, *a: parsed.append(self.first_row) or block(self, *a))
+    found = fit_table(path, "y", test=frame[900:])
     assert_same_fit(found, expected)
     assert_allclose(found.sweep.origin.test.loss, expected.sweep.origin.test.loss)
     assert found.sweep.origin.summary == expected.sweep.origin.summary
-    assert (np.count_nonzero(readings) == (1 if cv else 2)) == right
+    assert (len(parsed) == len(set(parsed))) == disk
 
 
 def test_a_late_stray_cell_is_named_as_it_is_in_a_small_table(tmp_path, small_pieces):

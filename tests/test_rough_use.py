@@ -60,9 +60,9 @@ def test_closed_streams(shell, tmp_path):
 @posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_no_draft(number, shell, tmp_path):
-    stuck = "import time, weightdecay.cli as c, weightdecay.tables.columns as t\n"
+    stuck = "import time, weightdecay.cli as c, weightdecay.tables.columns.encoder as t\n"
     stuck += "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    stuck += "t.Encoder.parse = lambda *_: [time.sleep(0.1) for _ in range(600)]; c.main()"
+    stuck += "t.Encoder.times = lambda *_: [time.sleep(0.1) for _ in range(600)]; c.main()"
     arguments = [sys.executable, "-c", stuck, "predict", "run", "t.csv", "--out", "out/p.csv"]
     with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE) as child:
         while child.poll() is None and not list(tmp_path.glob("out/.*")):
@@ -77,7 +77,7 @@ def test_a_signal_leaves_no_draft(number, shell, tmp_path):
 
 def test_a_narrow_terminal_gets_the_scores_in_a_column(monkeypatch):
     monkeypatch.setenv("COLUMNS", "60")
-    lines = repr(fit_table(houses(), "price", test=houses())).splitlines()
+    lines = repr(fit_table(houses(), "price", test=houses(seed=1))).splitlines()
     assert max(map(len, lines)) <= 60
     assert any(line.split()[:2] == ["test", "RMSE"] for line in lines)
 

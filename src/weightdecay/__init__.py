@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from weightdecay.show.live import LivePlot as LivePlot
     from weightdecay.show.plots import plot as plot
     from weightdecay.show.report import report as report
-    from weightdecay.tables.fit import fit_table as fit_table
-    from weightdecay.tables.model import load_model as load_model
+    from weightdecay.tables.fitting.fit import fit_table as fit_table
+    from weightdecay.tables.model.model import load_model as load_model
 
 # Each name is imported on first use, so that `import weightdecay` loads nothing heavy.
 _HOMES = {
@@ -28,8 +28,8 @@ _HOMES = {
     "RidgeCV": "estimators.ridge",
     "Sweep": "results.sweep",
     "from_decay": "results.strength",
-    "fit_table": "tables.fit",
-    "load_model": "tables.model",
+    "fit_table": "tables.fitting.fit",
+    "load_model": "tables.model.model",
     "param_groups": "engines.nets.groups",
     "plot": "show.plots",
     "report": "show.report",

@@ -1,6 +1,6 @@
 """`weightdecay fit`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -10,36 +10,37 @@ from weightdecay.cli.output import deliver
 from weightdecay.show.bar import ProgressBar
 
 
+@o.with_groups(columns=o.COLUMNS, reading=o.READING)
 def fit(
     data: o.Data,
     target: o.Targets,
     cv: Annotated[str | None, Option(metavar="loo|K", help="Leave-one-out (the default), or K folds.")] = None,
-    group: Annotated[str | None, Option(metavar="COL", help="Keep rows that share this value in one fold.")] = None,
-    time: Annotated[str | None, Option(metavar="COL", help="Test each fold on later rows than it trains on.")] = None,
-    weight: Annotated[str | None, Option(metavar="COL", help="Weigh each row by this column.")] = None,
+    group: Annotated[
+        list[str] | None, Option(metavar="COL", help="Keep rows that share this value in one fold. Repeatable.")
+    ] = None,
+    # These two are lists so that a second one is refused, and doesn't quietly replace the first.
+    time: Annotated[
+        list[str] | None, Option(metavar="COL", help="Test each fold on later rows than it trains on.")
+    ] = None,
+    weight: Annotated[list[str] | None, Option(metavar="COL", help="Weigh each row by this column.")] = None,
     per_target: Annotated[bool, Option("--per-target", help="Choose a decay for each target.")] = False,
     decay: o.Decays = None,
     rule: o.Rule = "min",
-    drop: o.Drop = None,
-    categorical: o.Categorical = None,
-    numeric: o.Numeric = None,
     test: o.Test = None,
+    copies: o.Copies = None,
     standardize: o.Standardize = True,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header_row: o.HeaderRow = None,
-    date_order: o.DateOrder = None,
     device: Annotated[str | None, Option(metavar="D", help="Compute on a PyTorch device, such as cuda.")] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler, or local to start one.")] = None,
     seed: o.Seed = 0,
     out: o.Out = None,
     as_json: o.Json = False,
+    *,
+    columns: dict[str, Any],
+    reading: dict[str, Any],
 ) -> None:
     """Find the best decay for a table exactly, and save the model and a report."""
-    from weightdecay.tables.fit import fit_table
-    from weightdecay.tables.result import OUTPUTS
+    from weightdecay.tables.fitting.fit import fit_table
+    from weightdecay.tables.fitting.result import OUTPUTS
 
     require_writable(out or ".", OUTPUTS if out else (), [data, test])
     with ProgressBar() as callback:
@@ -53,20 +54,14 @@ def fit(
             weight=weight,
             per_target=per_target,
             rule=rule,
-            drop=drop,
-            categorical=categorical,
-            numeric=numeric,
             test=test,
+            copies=copies,
             standardize=standardize,
             seed=seed,
             device=device,
             cluster=cluster,
             callback=callback,
-            encoding=encoding,
-            sheet=sheet,
-            separator=separator,
-            decimal=decimal,
-            header_row=header_row,
-            date_order=date_order,
+            **columns,
+            **reading,
         )
     deliver(result, "fit", out, as_json)

@@ -12,7 +12,7 @@ from weightdecay.base.files import new_folder, write_files
 from weightdecay.base.text import printable
 
 if TYPE_CHECKING:
-    from weightdecay.tables.result import TableFit
+    from weightdecay.tables.fitting.result import TableFit
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """`weightdecay train`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -10,6 +10,7 @@ from weightdecay.cli.output import deliver
 from weightdecay.show.bar import ProgressBar
 
 
+@o.with_groups(columns=o.COLUMNS, reading=o.READING)
 def train(
     data: o.Data,
     target: o.Targets,
@@ -19,38 +20,34 @@ def train(
     valid_fraction: Annotated[float, Option(metavar="F", help="The share of rows that is held out.")] = 0.2,
     decay: o.Decays = None,
     rule: o.Rule = "min",
-    drop: o.Drop = None,
-    categorical: o.Categorical = None,
-    numeric: o.Numeric = None,
     test: o.Test = None,
+    copies: o.Copies = None,
     standardize: o.Standardize = True,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header_row: o.HeaderRow = None,
-    date_order: o.DateOrder = None,
     seed: o.Seed = 0,
     out: o.Out = None,
     as_json: o.Json = False,
+    *,
+    columns: dict[str, Any],
+    reading: dict[str, Any],
 ) -> None:
     """Train on a table by SGD at many decays, and save the curves, the model and a report."""
     from matplotlib.figure import Figure
 
     from weightdecay.show.plots import as_png, grid, plot
-    from weightdecay.tables.dialect import ReadOptions
-    from weightdecay.tables.result import OUTPUTS
-    from weightdecay.tables.train import train_table
+    from weightdecay.tables.fitting.result import OUTPUTS
+    from weightdecay.tables.fitting.train import train_table
+    from weightdecay.tables.read.options import ReadOptions
 
     require_writable(out or ".", OUTPUTS if out else (), [data, test])
     with ProgressBar() as callback:
         result = train_table(
             data,
-            {"target": target, "drop": drop, "categorical": categorical, "numeric": numeric},
-            ReadOptions(encoding, sheet, separator, decimal, header_row, date_order),
+            {"target": target} | columns,
+            ReadOptions.of(reading),
             valid_fraction=valid_fraction,
             rule=rule,
             test=test,
+            copies=copies,
             callback=callback,
             decays=decay,
             epochs=epochs,

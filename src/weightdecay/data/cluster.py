@@ -87,6 +87,20 @@ def add_up_on_workers(work: Callable[..., Any], parts: Sequence[dict[str, Any]])
         return totals[0].compute() if totals else None
 
 
+def kept_on_workers(parts: Sequence[Sequence[Callable[[], Any]]], n_bytes: int) -> list[Any]:
+    """Each part's results, held by the workers if they have room for `n_bytes`. Otherwise the parts as they are."""
+    from distributed import get_client
+
+    workers = get_client().scheduler_info(n_workers=-1)["workers"].values()
+    if n_bytes > sum(worker["memory_limit"] or 0 for worker in workers) / 2:
+        return list(parts)
+    return list(dask.persist(*(dask.delayed(_results)(_Sealed(part)) for part in parts)))
+
+
+def _results(calls: "_Sealed") -> list[Any]:
+    return [call() for call in calls.content]
+
+
 class _Sealed:
     """Dask looks inside lists and dataclasses for tasks; it leaves this alone."""
 

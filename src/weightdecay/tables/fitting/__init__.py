@@ -1,0 +1,1 @@
+"""`fit` and `train`: from typed columns to a sweep, its verdict and its files."""

@@ -1,0 +1,146 @@
+"""A typed table as rows for an engine, here or on a cluster's workers."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from weightdecay.base.progress import Callback
+from weightdecay.data.arrays import Layout, slices
+from weightdecay.data.copies import Fingerprints
+from weightdecay.data.source import Chunk, Source, StreamSource
+from weightdecay.engines.ridge.fitter import summary_rows
+from weightdecay.tables.columns.encoder import Encoder
+from weightdecay.tables.columns.number import Number
+from weightdecay.tables.columns.roles import Roles
+from weightdecay.tables.columns.schema import Schema, infer, total_of_usable
+from weightdecay.tables.read.block import Block
+from weightdecay.tables.read.options import ReadOptions, as_list
+from weightdecay.tables.read.table import Table, blocks_of
+
+_CHUNK_CELLS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """What a worker needs to turn blocks into rows. Its methods take the rows that have every target."""
+
+    roles: Roles
+    features: Encoder
+    targets: Encoder
+    weight: Number | None
+    starts: np.ndarray  # the number of each block's first such row
+
+    def weights(self, block: Block) -> np.ndarray | None:
+        if self.weight is None:
+            return None
+        weights = self.weight.read(block)
+        for position in np.flatnonzero(~((weights >= 0) & np.isfinite(weights)))[:1]:
+            raise block.error(position, self.weight.name, "a weight must be a number, 0 or more.")
+        return weights
+
+    def fingerprints(self, block: Block) -> Fingerprints:
+        x, y = (
+            each.fingerprints(each.values(block), stream) for stream, each in enumerate((self.features, self.targets))
+        )
+        return Fingerprints(x, y)
+
+    def values_at(self, numbers: np.ndarray, block: Block) -> list[np.ndarray]:
+        own = numbers[slice(*numbers.searchsorted(self.starts[block.index : block.index + 2]))]
+        return [self.features.filled(self.features.values(block.take(own - self.starts[block.index])))]
+
+    def chunks(self, block: Block, weights: np.ndarray | None = None) -> Iterator[Chunk]:
+        """A bounded chunk at a time. `weights` take the place of the block's own."""
+        values, Y, start = self.features.values(block), self.targets.values(block), int(self.starts[block.index])
+        weights = self.weights(block) if weights is None else weights
+        width = len(self.features.features)
+        for rows in slices(len(block), max(_CHUNK_CELLS // width, summary_rows(width, Y.shape[1]))):
+            numbers = range(start + rows.start, start + rows.stop)
+            yield Chunk(
+                self.features.expand(values[rows]), Y[rows], None if weights is None else weights[rows], numbers
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    table: Table
+    roles: Roles
+    schema: Schema
+    reader: Reader
+
+    @staticmethod
+    def of(data: Any, columns: dict[str, Any], options: ReadOptions, **how: Any) -> "Prepared":
+        """`columns` maps each option that gives columns a part to their names, and `how` goes to `Table`."""
+        table = Table(data, [str(name) for name in as_list(columns["target"])], options, **how)
+        with table.advising():
+            roles = Roles.of(table, **columns)
+            schema = infer(table, roles)
+        starts = np.cumsum([0, *schema.survey.block_rows])
+        return Prepared(table, roles, schema, Reader(roles, schema.features, schema.targets, schema.weight, starts))
+
+    @property
+    def n_rows(self) -> int:
+        return self.schema.survey.n_rows
+
+    def total(self, work: Callable[[Block], Any]) -> Any:
+        """Over the rows that have every target."""
+        return total_of_usable(self.table, self.roles, work)
+
+    def column(self, work: Callable[[Block], Any]) -> np.ndarray:
+        """Something for each row, in memory."""
+        return np.concatenate(self.total(partial(_listed, work)))
+
+    def values_at(self, numbers: np.ndarray) -> np.ndarray:
+        return np.concatenate(self.total(partial(self.reader.values_at, numbers)))
+
+    def source(self, device: Any, callback: Callback | None, weights: np.ndarray | None = None) -> Source:
+        """`weights` take the place of the table's own."""
+        reader, layout = self.reader, layout_of(self.reader.features, self.roles)
+        sizes: dict[str, Any] = {
+            "n_rows": self.n_rows,
+            "n_features": len(reader.features.features),
+            "n_targets": len(self.roles.targets),
+        }
+        if not self.table.on_cluster:
+
+            def parts() -> Iterator[Chunk]:
+                return _chunks(reader, self.table.blocks(), weights, 0)
+
+            return StreamSource(
+                parts=parts, layout=layout, device=device, callback=staged(callback, "Fitting"), **sizes
+            )
+        from weightdecay.data.cluster import ClusterSource
+
+        tasks = []
+        for blocks, task in self.table.tasks():
+            start, stop = reader.starts[[blocks.start, blocks.stop]]
+            tasks.append(task | {"weights": None if weights is None else weights[start:stop], "first": start})
+        return ClusterSource(
+            read=partial(_chunks_on_worker, reader), parts=tasks, layout=layout, device=device, **sizes
+        )
+
+
+def _listed(work: Callable[[Block], Any], block: Block) -> list[Any]:
+    return [work(block)]
+
+
+def _chunks(reader: Reader, blocks: Iterator[Block], weights: np.ndarray | None, first: int) -> Iterator[Chunk]:
+    """`weights` start at row `first`."""
+    for block in map(reader.roles.with_targets, blocks):
+        start, stop = reader.starts[block.index : block.index + 2] - first
+        if len(block):
+            yield from reader.chunks(block, None if weights is None else weights[start:stop])
+
+
+def _chunks_on_worker(reader: Reader, weights: np.ndarray | None, first: int, **task: Any) -> Iterator[Chunk]:
+    return _chunks(reader, blocks_of(**task), weights, first)
+
+
+def layout_of(encoder: Encoder, roles: Roles) -> Layout:
+    return Layout(tuple(encoder.features), roles.targets, flat_target=False)
+
+
+def staged(callback: Callback | None, stage: str) -> Callback | None:
+    return callback and (lambda progress: callback(replace(progress, stage=stage)))

@@ -1,0 +1,1 @@
+"""A model for tables: its file and its predictions."""

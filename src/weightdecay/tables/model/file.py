@@ -1,0 +1,135 @@
+"""`model.json`, which docs/model-format.md describes."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from weightdecay.base.errors import InputError
+from weightdecay.base.files import PathLike
+from weightdecay.tables.columns.category import Category
+from weightdecay.tables.columns.column import Column
+from weightdecay.tables.columns.date import Date
+from weightdecay.tables.columns.number import Boolean, Number
+
+FORMAT, VERSION = "weightdecay-model", 2
+MAX_MODEL_BYTES = 2 * 10**9
+
+AnyColumn = Number | Boolean | Date | Category
+_ALWAYS_WRITTEN = ("type", "fill", "date_order")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head:
+    """All but the columns."""
+
+    __pydantic_config__: ClassVar[Any] = Column.__pydantic_config__
+
+    format: str = FORMAT
+    version: int = VERSION
+    family: Literal["gaussian"]
+    targets: list[str]
+    decay: list[float]
+    intercept: list[float]
+    decimal: Literal[".", ","]
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.targets) == len(set(self.targets)) == len(self.decay) == len(self.intercept):
+            raise ValueError("targets must be different, and each must have a decay and an intercept")
+
+
+@dataclass(frozen=True)
+class Content:
+    head: Head
+    columns: Sequence[Column]
+    coef: list[list[list[float]]]  # by column, target and feature
+
+    def to_json(self) -> bytes:
+        spell = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+        entries = (_entry(column) | {"coef": coef} for column, coef in zip(self.columns, self.coef, strict=True))
+        lines = ",\n".join(f"  {spell(entry)}" for entry in entries)  # a column to a line, for people and for diff
+        return f'{spell(vars(self.head))[:-1]},\n "columns": [\n{lines}\n]}}\n'.encode(errors="backslashreplace")
+
+
+@cache
+def _defaults(kind: type[Column]) -> dict[str, Any]:
+    """In the file's order. Fields that have these values are not written."""
+    found = {field.name: MISSING if field.name in _ALWAYS_WRITTEN else field.default for field in fields(kind)}
+    return {"name": MISSING, "type": MISSING} | found
+
+
+def _entry(column: Column) -> dict[str, Any]:
+    pairs = _defaults(type(column)).items()
+    return {name: value for name, default in pairs if (value := getattr(column, name)) != default}
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 adds the family, and fields of columns that may be absent."""
+    return content | {"version": 2, "family": "gaussian"}
+
+
+_MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_version_1}
+
+
+def read_content(path: PathLike) -> Content:
+    file = Path(path, "model.json") if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise InputError(f"There is no model file {file}.")
+    if file.stat().st_size > MAX_MODEL_BYTES:
+        raise InputError(f"{file} is over the limit of {MAX_MODEL_BYTES // 10**9} GB for a model file.")
+    try:
+        content = json.loads(file.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is damaged or not a model file: it is not valid JSON ({error}).") from error
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise InputError(f"{file} is not a weightdecay model file.")
+    version = content.get("version")
+    if type(version) is not int or version < 1:
+        raise InputError(f"{file} is damaged: its version is not a whole number.")
+    if version > VERSION:
+        raise InputError(
+            f"{file} has format version {version}, newer than this release's {VERSION}. Upgrade weightdecay."
+        )
+    for older in range(version, VERSION):
+        content = _MIGRATIONS[older](content)
+    try:
+        return _validated(content)
+    except ValueError as error:
+        raise InputError(f"{file} is damaged: {error}.") from error
+
+
+def _validated(content: dict[str, Any]) -> Content:
+    from pydantic import Field, TypeAdapter, ValidationError
+
+    entries = content.pop("columns", None)
+    if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
+        raise ValueError("'columns' is not a list of columns")
+    coef = [entry.pop("coef", None) for entry in entries]
+    for entry in entries:
+        if entry.get("type") != "category":
+            entry.setdefault("fill", None)  # it has a default in the class, but not in a file
+    columns = list[Annotated[AnyColumn, Field(discriminator="type")]]
+    schema = TypeAdapter(tuple[Head, columns, list[list[list[float]]]], config=Column.__pydantic_config__)
+    try:
+        found = Content(*schema.validate_json(json.dumps([content, entries, coef])))
+    except ValidationError as error:
+        raise ValueError(_complaint(error.errors()[0], entries)) from error
+    if len({column.name for column in found.columns}) < len(entries):
+        raise ValueError("two columns have the same name")
+    for column, rows in zip(found.columns, found.coef, strict=True):
+        if [len(row) for row in rows] != [len(column.features)] * len(found.head.targets):
+            raise ValueError(f"coef of {column.name!r} is not as the format describes it")
+    return found
+
+
+def _complaint(error: Any, entries: list[dict[str, Any]]) -> str:
+    part, *place = error["loc"] or (0,)
+    owner = f" of {entries[place[0]].get('name')!r}" if part and place else ""
+    field = "coef" if part == 2 else next(iter(place[2:] if part else place), "an entry")
+    if error["type"] == "missing":
+        return f"{field!r}{owner} is missing"
+    if error["type"] == "unexpected_keyword_argument":
+        return f"{field!r}{owner} is not a key that this release knows"
+    return f"{field}{owner} is not as the format describes it ({error['msg']})"

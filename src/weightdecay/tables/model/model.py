@@ -1,0 +1,114 @@
+"""A model for tables, and its predictions."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from weightdecay.base.files import PathLike, whole_file
+from weightdecay.base.text import counted, listing
+from weightdecay.tables.columns.encoder import Encoder, Surprises
+from weightdecay.tables.columns.matching import match
+from weightdecay.tables.columns.roles import Roles
+from weightdecay.tables.model.file import Content, Head, read_content
+from weightdecay.tables.read.block import Block
+from weightdecay.tables.read.files import is_path
+from weightdecay.tables.read.options import ReadOptions
+from weightdecay.tables.read.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class TableModel:
+    encoder: Encoder
+    targets: list[str]
+    coef: np.ndarray  # (targets, features), in the table's units
+    intercept: np.ndarray  # (targets,)
+    decay: np.ndarray  # (targets,)
+    decimal: Any = "."  # the training table's mark
+
+    @property
+    def features(self) -> list[str]:
+        return self.encoder.features
+
+    def predict(self, data: Any, **read_options: Any) -> pd.DataFrame:
+        """A column for each target and a row for each row of `data`, a table in memory or a path.
+
+        Columns are matched by name. Empty cells and unseen levels get the training average. They are counted in a
+        warning, and so are values far outside the training range. `read_options` are those of `fit_table`.
+        """
+        predictions = Predictions(self, data, ReadOptions.of(read_options))
+        values = np.concatenate([np.empty((0, len(self.targets))), *(found for _, found in predictions)])
+        for notice in predictions.notices():
+            warnings.warn(notice, stacklevel=2)
+        return pd.DataFrame(values, columns=self.targets, index=data.index if isinstance(data, pd.DataFrame) else None)
+
+    def to_json(self) -> bytes:
+        numbers = {"decay": self.decay.tolist(), "intercept": self.intercept.tolist()}
+        head = Head(family="gaussian", targets=self.targets, decimal=self.decimal, **numbers)
+        coef = [self.coef[:, start:stop].tolist() for start, stop in pairwise(self.encoder.starts.tolist())]
+        return Content(head, list(self.encoder.columns), coef).to_json()
+
+    def save(self, path: PathLike) -> None:
+        with whole_file(path) as stream:
+            stream.write(self.to_json())
+
+
+def load_model(path: PathLike) -> TableModel:
+    """Open a `model.json`, or the folder that holds one."""
+    content = read_content(path)
+    head = content.head
+    coef = [[value for rows in content.coef for value in rows[target]] for target in range(len(head.targets))]
+    numbers = np.array(coef), np.array(head.intercept), np.array(head.decay)
+    return TableModel(Encoder(content.columns), head.targets, *numbers, head.decimal)
+
+
+class Predictions:
+    """A table's blocks, each with its predictions. `keep` names columns that are wanted as they were written."""
+
+    def __init__(
+        self, model: TableModel, data: Any, options: ReadOptions, keep: Sequence[str] = (), **how: Any
+    ) -> None:
+        # A table in memory gets a prediction for each of its rows, so that the two line up.
+        self._table = Table(
+            data, model.encoder.names, options if is_path(data) else replace(options, all_rows=True), **how
+        )
+        with self._table.advising():
+            self.kept = self._table.find(keep)
+            self._matched = match(model.encoder, self._table, model.decimal, Roles(), self.kept)
+        self._model, self._surprises = model, Surprises()
+
+    def __iter__(self) -> Iterator[tuple[Block, np.ndarray]]:
+        encoder = self._matched.encoder
+        with self._table.advising():
+            for block in self._table.blocks():
+                values = encoder.values(block)
+                self._surprises += encoder.surprises(block, values)
+                yield block, encoder.times(values, self._model.coef) + self._model.intercept
+
+    def notices(self) -> list[str]:
+        survey, found = self._matched.survey, self._surprises
+        lines = [
+            f"{counted(counts.total(), noun)} {outcome}: {by_column(counts)}."
+            for counts, noun, outcome in (
+                (found.missing, "missing cell", "filled with the training mean"),
+                (found.unseen, "unseen level", "predicted as the average level"),
+                (found.far, "value", "far outside the training range, where the model can only extrapolate"),
+            )
+            if counts
+        ]
+        if skipped := self._table.n_extra_rows + (survey.blank_rows if survey else 0):
+            lines.append(
+                f"Skipped {counted(skipped, 'row')} that held only blanks, units, totals or notes (--all-rows)."
+            )
+        return [*self._table.skipped_files, *lines]
+
+
+def by_column(counts: Counter[str]) -> str:
+    return listing(
+        [f"{name} ({count:,})" for name, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))]
+    )

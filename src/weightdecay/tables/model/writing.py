@@ -1,0 +1,32 @@
+"""CSV in which users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from weightdecay.tables.read.block import Text
+
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # some spreadsheets also split at semicolons and tabs
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def inert(cell: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running text as a formula. Signed numbers need none."""
+    risky = cell.lstrip()[:1] in ("=", "+", "-", "@") or cell[:1] in ("\t", "\r")
+    return "'" + cell if risky and not re.fullmatch(r"\s*[-+][\d.,]+(?:[eE][-+]?\d+)?\s*", cell) else cell
+
+
+def csv_column(text: Text) -> list[str]:
+    """Each row's cell, ready to be joined with commas."""
+    cells = [
+        '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
+        for cell in map(inert, text.lexicon.cells)
+    ]
+    return [cells[code] for code in text.codes.tolist()]

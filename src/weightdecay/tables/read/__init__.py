@@ -1,0 +1,1 @@
+"""From files and frames to blocks of cells, without the rows that are not data."""
