@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from sklearn.model_selection import KFold
 from oracles import houses, refits
+from sklearn.model_selection import KFold
 
 from weightdecay import fit_table, load_model, sweep_exact, synthetic, textbook
 from weightdecay.base import files

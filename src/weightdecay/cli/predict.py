@@ -25,7 +25,7 @@ def predict(
     """Predict a table's rows with a saved model, as CSV."""
     from weightdecay.base.progress import Progress
     from weightdecay.tables.model.model import Predictions, load_model
-    from weightdecay.tables.model.writing import csv_column, csv_text, inert
+    from weightdecay.tables.model.writing import csv_column, csv_rows, csv_text, inert
     from weightdecay.tables.read.options import ReadOptions
 
     if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
@@ -50,9 +50,7 @@ def predict(
     ):
         for block, predictions in blocks:
             columns = [csv_column(block.as_written.get(name, block.texts[name])) for name in kept]
-            rows = zip(*columns, *(map(repr, values) for values in predictions.T.tolist()), strict=True)
-            lines = "\n".join([*map(",".join, rows), ""])  # a third of the csv module's time
-            stream.write((pending + lines).encode(errors="backslashreplace"))
+            stream.write((pending + csv_rows(columns, predictions)).encode(errors="backslashreplace"))
             pending, done = "", done + len(block)
             if out is not None or not sys.stdout.isatty():
                 show(Progress(done, 0, stage="Predicting"))

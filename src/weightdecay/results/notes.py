@@ -77,7 +77,8 @@ def _no_effect(sweep: Sweep, best: int) -> Iterator[str]:
     remark = " Decay 0 is here the smallest-norm fit, which is itself a regulariser." if sweep.is_wide else ""
     if best == 0:
         harm = sweep.valid_loss[1] - sweep.valid_loss[0]
-        if sweep.diverged[1] or (se is not None and harm > max(_CLEAR * se[1], _NOTABLE * abs(sweep.valid_loss[0]))):
+        size = max(_NOTABLE * abs(sweep.valid_loss[0]), _NEGLIGIBLE * (sweep.baseline_loss or 0))
+        if sweep.diverged[1] or (se is not None and harm > max(_CLEAR * se[1], size)):
             remark += f" The weakest decay tried, {sweep.decays[1]:.3g}, is clearly too strong; a weaker one may help."
         yield f"Decay does not help here: no decay has the lowest held-out loss.{remark}"
     elif gain <= _NO_GAIN * abs(sweep.valid_loss[0]):

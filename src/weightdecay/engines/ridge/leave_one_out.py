@@ -18,7 +18,6 @@ from weightdecay.engines.ridge.residuals import Blocks, Mixer, Scored, Scorer, s
 from weightdecay.engines.ridge.spectrum import EPSILON, TOLERANCE, Frame, Hat, Path, Spectrum
 
 _REPAIR_BELOW = 0.25  # of 1 - h. Leverages add up to the rank, so few rows can be this close to 1
-_MOST_REFITS = 16
 _OUTLIER = 1e7
 
 
@@ -96,7 +95,7 @@ def _from_hat(
     total: Any = None
     regular = np.ones(len(chunk), np.bool_)
     if careful_frame is not None:
-        for row in sorted({*outliers[:_MOST_REFITS], *_doubtful_rows(hat, null, z, free, gains)}):
+        for row in sorted({*outliers, *_doubtful_rows(hat, null, z, free, gains)}):
             regular[row] = False
             total = combine(total, _refit(fitter, careful_frame, chunk.take(np.array([row])), alphas))
 
@@ -130,8 +129,7 @@ def _doubtful_rows(hat: Hat, null: np.ndarray, z: np.ndarray, free: np.ndarray, 
                 residuals[:, rows] = block[0] / gap
                 errors[:, rows] = 4 * EPSILON * (gain.T @ np.abs(z) + beyond) / gap
         doubt = np.fmax.reduce(errors / np.linalg.norm(residuals, axis=1, keepdims=True))
-    worst = np.argsort(-doubt)[:_MOST_REFITS]
-    return worst[doubt[worst] > TOLERANCE]
+    return np.flatnonzero(doubt > TOLERANCE)
 
 
 def _refit(fitter: Fitter, frame: Frame, row: Chunk, alphas: np.ndarray) -> Scored:

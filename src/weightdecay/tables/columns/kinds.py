@@ -99,7 +99,8 @@ class Typist:
         if number.stray and _mostly_numbers(facts):
             raise InputError(
                 f"{number.stray.where}: {number.stray.text!r} is not a number like the column's other cells. Mend the "
-                "cell, or give the column to --numeric (such cells count as empty), --categorical or --drop."
+                "cell, or give the value to --missing, or the column to --numeric (such cells count as empty), "
+                "--categorical or --drop."
             )
 
     def _category(self, name: str, facts: TextFacts, forced: bool = False) -> Category | str:

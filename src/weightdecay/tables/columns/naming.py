@@ -4,9 +4,10 @@ import re
 
 _UNITS_OF_STUDY = "subject|patient|participant|person|user|customer|client|student|animal|respondent|employee|household"
 _NUMBERED = f"{_UNITS_OF_STUDY}|account|order|invoice|serial|record|case|sample|policy|ticket|phone"
+_ROW_LABEL = re.compile(r"(?i:index|idx|row|row[ _.]?(?:no|num|number|names)|no\.|#)|No")
 _IDENTIFIER = re.compile(
-    r"(?i:(?:.*[\W_])?(?:id|uid|uuid|pid)|.*(?:编号|序号)|id_.*|index|idx|row|row[ _.]?(?:no|num|number|names)|no\.|#"
-    rf"|(?:{_NUMBERED})[\W_]*(?:#|id|no\.?|nr\.?|nbr|num|number|code|key))|No|.*[a-z]I[dD]"
+    r"(?i:(?:.*[\W_])?(?:id|uid|uuid|pid)|.*(?:编号|序号)|id_.*"
+    rf"|(?:{_NUMBERED})[\W_]*(?:#|id|no\.?|nr\.?|nbr|num|number|code|key))|.*[a-z]I[dD]"
 )
 _UNIT_OF_STUDY = re.compile(rf"(?i){_UNITS_OF_STUDY}")
 _GROUP = re.compile(rf"(?i)(?!.*(?:per|of)[\W_])(?:.*[\W_])?(?:{_UNITS_OF_STUDY})")
@@ -17,7 +18,7 @@ _CODE = re.compile(
 
 
 def is_id_name(name: str) -> bool:
-    return _IDENTIFIER.fullmatch(name) is not None
+    return bool(_IDENTIFIER.fullmatch(name) or _ROW_LABEL.fullmatch(name))
 
 
 def names_a_unit_of_study(name: str) -> bool:
@@ -26,7 +27,7 @@ def names_a_unit_of_study(name: str) -> bool:
 
 
 def may_name_groups(name: str) -> bool:
-    return is_id_name(name) or _GROUP.fullmatch(name) is not None
+    return bool(_IDENTIFIER.fullmatch(name) or _GROUP.fullmatch(name))
 
 
 def is_code_name(name: str) -> bool:

@@ -51,7 +51,7 @@ def fit_table(
     Args:
         data: A pandas, Polars or Arrow table, or the path of a file or of a folder of files.
         target: The column to predict, or a list of them.
-        cv: "loo", a number of folds or a scikit-learn splitter. By default leave-one-out, or 5 folds with `group` or `time`.
+        cv: "loo", a number of folds or a splitter. By default leave-one-out, or 5 folds with `group` or `time`.
         group: One or more columns. Rows that agree in all of them stay on one side of each fold.
         time: A column by which each fold trains on earlier rows than it tests on. It stays a feature.
         drop, categorical, numeric: Columns to leave out, or to read as levels or as numbers.

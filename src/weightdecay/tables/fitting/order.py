@@ -25,13 +25,13 @@ class Sequence:
     falls: Any
     total: np.ndarray
     squares: np.ndarray
-    neighbours: np.ndarray  # Σ xᵢ·xᵢ₊₁
+    neighbours: np.ndarray  # Σ xᵢ·xᵢ₊₁, where the two differ: copies of a row are held out together already
 
     @staticmethod
     def of(x: np.ndarray) -> "Sequence":
         """x is (columns, rows)."""
         steps = np.diff(x)
-        sums = x.sum(axis=1), np.vecdot(x, x), np.vecdot(x[:, 1:], x[:, :-1])
+        sums = x.sum(axis=1), np.vecdot(x, x), np.vecdot(x[:, 1:] * _differ(x[:, 1:], x[:, :-1]), x[:, :-1])
         return Sequence(
             x.shape[1], x[:, 0].copy(), x[:, -1].copy(), (steps > 0).any(axis=1), (steps < 0).any(axis=1), *sums
         )
@@ -45,7 +45,7 @@ class Sequence:
             self.falls | later.falls | (later.first < self.last),
             self.total + later.total,
             self.squares + later.squares,
-            self.neighbours + later.neighbours + self.last * later.first,
+            self.neighbours + later.neighbours + self.last * later.first * _differ(self.last, later.first),
         )
 
     @property
@@ -63,6 +63,10 @@ class Sequence:
     @property
     def neighbour_correlation(self) -> np.ndarray:
         return (self.neighbours / self.count - self.mean**2) / self.variance
+
+
+def _differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.abs(a - b) > 1e-9 * np.abs(a)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,14 +93,12 @@ class OrderSearch:
         names = [column.name for column in self.dates.values()]
         for name in np.array(names, object)[dates.is_sorted]:
             yield f"Rows are in time order by {name}. {advice} {quote(name)}."
-        if has_copies:  # they have equal errors, and are held out together already
-            return
         judged = judged & (errors.variance > 1e-12 * targets.variance)
         for name, (counts, *rest) in zip(names, by_period, strict=True):
             totals, squares = np.split(np.array(rest), 2)
             n_pairs = counts @ (counts - 1)
             alike = ((totals**2 - squares).sum(axis=1) / n_pairs - errors.mean**2) / errors.variance
-            if (alike[judged] > max(_ALIKE, _BEYOND_CHANCE / (n_pairs / 2) ** 0.5)).any():
+            if not has_copies and (alike[judged] > max(_ALIKE, _BEYOND_CHANCE / (n_pairs / 2) ** 0.5)).any():
                 yield f"Rows that are close in {name} have similar errors. {advice} {quote(name)}."
         alike = errors.neighbour_correlation[judged & ~targets.is_sorted]  # sorting by the target lines errors up too
         if (alike > max(_ALIKE, _BEYOND_CHANCE / self.n_rows**0.5)).any():

@@ -96,6 +96,5 @@ class Units:
         found = f"Found {counted(self.n_repeats, 'repeated row')}"
         if self.has_copies:
             return [f"{found}. Copies of a row are held out together (--copies)."]
-        return [
-            f"{found}. They count as separate rows" + ("." if self.given else ", as chance explains them (--copies).")
-        ]
+        reason = "" if self.given else ", which chance can explain"
+        return [f"{found}{reason}. Each counts as a row of its own (--copies)."]

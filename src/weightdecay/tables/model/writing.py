@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+from pydantic_core import to_json
+
 from weightdecay.tables.read.block import Text
 
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # some spreadsheets also split at semicolons and tabs
@@ -30,3 +33,13 @@ def csv_column(text: Text) -> list[str]:
         for cell in map(inert, text.lexicon.cells)
     ]
     return [cells[code] for code in text.codes.tolist()]
+
+
+def csv_rows(columns: list[list[str]], numbers: np.ndarray) -> str:
+    """Lines of ready cells, each followed by its row of `numbers`."""
+    if len(numbers) == 0:
+        return ""
+    # A JSON encoder writes the same shortest digits as `repr`, in a tenth of the time.
+    cells = [to_json(column)[1:-1].decode().split(",") for column in numbers.T.tolist()]
+    lines = map(",".join, zip(*columns, *cells, strict=True)) if columns or len(cells) > 1 else cells[0]
+    return "\n".join(lines) + "\n"

@@ -4,7 +4,7 @@ They are judged by sums over the whole file, so it doesn't matter where the file
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -39,7 +39,7 @@ class _Sums:
     words: np.ndarray
 
     @staticmethod
-    def of(block: Block, place: dict[str, int], used: Collection[str]) -> "_Sums":
+    def of(block: Block, place: dict[str, int]) -> "_Sums":
         sums = _Sums(len(block), np.zeros((2, len(place))), *np.zeros((3, len(place))))
         stored, values = [place[name] for name in block.places], block.numbers
         total, count = values.sum(axis=0), np.full(len(stored), len(block))
@@ -55,16 +55,13 @@ class _Sums:
         for name in block.dates:
             sums.total[:, place[name]] = sums.numbers[place[name]] = sums.nonzero[place[name]] = 0
         for name, text in block.texts.items():
-            if name in used:
-                numbers, counts, column = text.lexicon.numbers, text.counts(), place[name]
-                read = numbers.readable & (counts > 0)
-                sums.words[column] = counts[~read & ~text.lexicon.missing].sum()
-                if read.any():
-                    sums.total[:, column] = [counts[read] @ numbers.with_mark(mark)[read] for mark in ".,"]
-                    sums.numbers[column], sums.nonzero[column] = (
-                        counts[read].sum(),
-                        counts[read & (numbers.with_point != 0)].sum(),
-                    )
+            numbers, counts, column = text.lexicon.numbers, text.counts(), place[name]
+            read = numbers.readable & (counts > 0)
+            sums.words[column] = counts[~read & ~text.lexicon.missing].sum()
+            if read.any():
+                sums.total[:, column] = [counts[read] @ numbers.with_mark(mark)[read] for mark in ".,"]
+                sums.numbers[column] = counts[read].sum()
+                sums.nonzero[column] = counts[read & (numbers.with_point != 0)].sum()
         return sums
 
     def __add__(self, other: "_Sums") -> "_Sums":
@@ -106,22 +103,20 @@ class Ledger:
     tail: list[tuple[int, str | None]]  # the last rows, each with its only cell if that is text
 
     @staticmethod
-    def of(block: Block, names: Sequence[str], used: Collection[str]) -> "Ledger":
+    def of(block: Block, names: Sequence[str]) -> "Ledger":
         place = {name: index for index, name in enumerate(names)}
         labels = _labels(block)
 
         def summed(positions: np.ndarray) -> _Rows:
-            return _Rows(
-                int(block.rows[positions[0]]), _Sums.of(block.take(positions), place, used), labels[positions[0]]
-            )
+            return _Rows(int(block.rows[positions[0]]), _Sums.of(block.take(positions), place), labels[positions[0]])
 
         with np.errstate(all="ignore"):
             labelled = {
                 label: summed(np.flatnonzero(labels == label)) for label in set(labels[labels.astype(np.bool_)])
             }
-            tops = {place[name]: position for name, position in _largest_cells(block, used)}
+            tops = {place[name]: position for name, position in _largest_cells(block)}
             rows = {position: summed(np.array([position])) for position in set(tops.values())}
-            everything = _Sums.of(block, place, used)
+            everything = _Sums.of(block, place)
         last = range(len(block))[-_LONGEST_NOTES - 1 :]
         return Ledger(
             everything,
@@ -231,12 +226,12 @@ def _labels(block: Block) -> np.ndarray:
     return labels
 
 
-def _largest_cells(block: Block, used: Collection[str]) -> Iterator[tuple[str, int]]:
+def _largest_cells(block: Block) -> Iterator[tuple[str, int]]:
     stored = [name for name in list(block.places)[:_WATCHED_COLUMNS] if name not in block.dates]
     for name in stored:
         yield name, int(np.fmax(np.abs(block.column(name)), -1).argmax())
     for name, text in block.texts.items():
-        if name in used and text.lexicon.numbers.readable.sum() > 2:
+        if text.lexicon.numbers.readable.sum() > 2:
             sizes = np.fmax(np.abs(text.lexicon.numbers.with_point), np.abs(text.lexicon.numbers.with_comma))
             yield name, int(np.fmax(sizes, -1)[text.codes].argmax())
 

@@ -67,7 +67,7 @@ def find_header(records: list[Record], wanted: Sequence[str], given: tuple[int, 
     if not names_all and _is_like_data(row, [below for _, below in records[index + 1 :][:_ROWS_BELOW]]):
         raise InputError(
             f"{source} seems to have no header: its first rows all look like data. Use --header-row 0, which names "
-            f"the columns 1, 2 and so on. If row {line} does hold the names, use --header-row {line}."
+            "the columns 1, 2 and so on. If a row does hold the names, give its number instead."
         )
     return Header([(cell,) for cell in row], line, _advice(records, index), skipped_titles=index)
 

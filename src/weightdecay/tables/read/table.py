@@ -260,5 +260,5 @@ def _total(work: Work, **task: Any) -> Any:
 def _look(work: Work, names: list[str], used: frozenset[str], seeks_extra_rows: bool, block: Block) -> tuple[Any, Any]:
     if len(block) == 0:
         return None, work(block)
-    ledger = Ledger.of(block, names, used) if seeks_extra_rows else None
+    ledger = Ledger.of(block, names) if seeks_extra_rows else None
     return _ByFile({block.source: (ledger, Evidence.of(block, used))}), work(block)

@@ -2,13 +2,15 @@ import pickle
 import subprocess
 import sys
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import D, problem
+from scipy import sparse
 
-from weightdecay import Sweep, sweep_exact, sweep_sgd, synthetic
+from weightdecay import RidgeCV, Sweep, sweep_exact, sweep_sgd, synthetic
 
 
 def curve(losses, se=None, decays=(0.1, 1, 10, 100), **fields):
@@ -102,3 +104,42 @@ for command in ([], ["demo"], ["train"], ["fit"], ["predict"]):
 assert not {"numpy", "pandas", "numba", "matplotlib", "torch", "sklearn", "scipy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("engine", [sweep_exact, sweep_sgd])
+def test_the_gain_over_the_mean_has_a_paired_standard_error(engine):
+    X, y = problem(900, 3)
+    sweep = engine(X[:400], y[:400], valid=(X[400:], y[400:]), decays=[0.5])
+    differences = (y[400:] - y[:400].mean()) ** 2 - (y[400:] - sweep.model().predict(X[400:])) ** 2
+    assert_allclose(sweep.mean_gain_se, differences.std(ddof=1) / 500**0.5)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array, lambda X: da.from_array(X, (30, 50))])
+def test_the_array_calls_stay_literal_and_say_when_rows_repeat(store):
+    X, y = (np.concatenate([part, part]) for part in problem(40, 50))
+    sweep = sweep_exact(store(X), y)
+    assert sweep.valid_loss[0] < 1e-12 and "about 40 of 80 are copies" in sweep.notes[0]
+    assert not any("copies" in note for note in sweep_exact(store(X), y, groups=np.arange(80) % 40).notes)
+
+
+def test_decay_0_on_wide_data_is_called_a_regulariser():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 2)) @ rng.normal(size=(2, 500)) + rng.normal(size=(30, 500))
+    assert "smallest-norm fit" in sweep_exact(X, X.sum(axis=1), decays=[0, 1, 10]).notes[0]
+
+
+def test_a_choice_for_each_target_uses_the_metric_or_refuses():
+    X, Y = problem(60, 30, 2)
+    Y[:, 1] += np.random.default_rng(1).standard_t(1, 60)
+    options = {"alphas": np.geomspace(0.01, 1e4, 30), "scoring": "neg_median_absolute_error"}
+    fitted = RidgeCV(alpha_per_target=True, **options).fit(X, Y)
+    assert_allclose(fitted.sweep_.select(per_target=True, metric="score").best_decay * 60, fitted.alpha_)
+    assert not np.allclose(fitted.sweep_.select(per_target=True).best_decay * 60, fitted.alpha_)
+    with pytest.raises(ValueError, match="one value for all targets"):
+        RidgeCV(**options).fit(X, Y).sweep_.select(per_target=True, metric="score")
+
+
+def test_a_decay_as_it_is_printed_names_its_model():
+    sweep = sweep_exact(*problem(40, 20))
+    for digits in (3, 4):
+        assert [sweep.index_of(float(f"{decay:.{digits}g}")) for decay in sweep.decays] == list(range(101))
