@@ -157,3 +157,8 @@ def test_following_the_advice_does_no_harm(seed, run):
         (advice,) = re.findall(r"use fit with (--\w+ \S+)\.", " ".join(before["notes"]))
         after = run(*command, *shlex.split(advice)).json
         assert after["test_loss"]["y"] < 1.05 * before["test_loss"]["y"]
+
+
+def test_runs_with_different_features_share_their_folds():
+    with_all, with_fewer = (fit_table(noise(200, 3), "y", cv=5, drop=drop).sweep for drop in (None, "x2"))
+    assert with_all.baseline_loss == pytest.approx(with_fewer.baseline_loss, rel=1e-12)

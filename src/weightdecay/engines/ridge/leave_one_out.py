@@ -19,6 +19,7 @@ from weightdecay.engines.ridge.spectrum import EPSILON, TOLERANCE, Frame, Hat, P
 
 _REPAIR_BELOW = 0.25  # of 1 - h. Leverages add up to the rank, so few rows can be this close to 1
 _OUTLIER = 1e7
+_PERFECT = 1e-12  # of the targets' norm. Smaller residuals are the targets' own rounding, which no refit removes
 
 
 def leave_one_out(fitter: Fitter, spectrum: Spectrum, path: Path, alphas: np.ndarray) -> Scored | None:
@@ -128,7 +129,8 @@ def _doubtful_rows(hat: Hat, null: np.ndarray, z: np.ndarray, free: np.ndarray, 
                 gap, ((_, block),) = _gap_and_residuals(Mixer(gain, None), U[rows], null[rows], z, null_z)
                 residuals[:, rows] = block[0] / gap
                 errors[:, rows] = 4 * EPSILON * (gain.T @ np.abs(z) + beyond) / gap
-        doubt = np.fmax.reduce(errors / np.linalg.norm(residuals, axis=1, keepdims=True))
+        sizes = np.linalg.norm(residuals, axis=1, keepdims=True)
+        doubt = np.fmax.reduce(errors / np.where(sizes > _PERFECT, sizes, np.inf))
     return np.flatnonzero(doubt > TOLERANCE)
 
 

@@ -12,6 +12,7 @@ from weightdecay.tables.fitting.prepare import Prepared, Reader
 from weightdecay.tables.read.block import Block
 
 MAX_SEARCHED_ROWS = 10_000_000
+_FEATURE_SHIFT = np.uint64(20)
 COPIES = ("together", "apart")
 
 
@@ -58,9 +59,10 @@ class Units:
         """Each row's unit, counted from 0. Rows that are equal by chance can stand in for each other."""
         if not self.are_known:
             return np.arange(self.prepared.n_rows)
-        keys = self.prints.rows
+        # The targets lead, so that two runs with different features still share their folds.
+        keys = self.prints.y + (self.prints.x >> _FEATURE_SHIFT)
         if self.n_repeats and not self.has_copies and (weights := self._weights) is not None:
-            keys += fingerprints(weights[:, None], multipliers(1, 2))
+            keys += fingerprints(weights[:, None], multipliers(1, 2)) >> _FEATURE_SHIFT
         order = keys.argsort()
         units = np.empty(len(keys), np.int32 if len(keys) < 2**31 else np.int64)
         if self.has_copies:
