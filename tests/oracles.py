@@ -1,7 +1,14 @@
 """Literal refits: slow, plain, and independent of the engine."""
 
+import re
+from contextlib import contextmanager
+
 import mpmath
 import numpy as np
+import pytest
+
+from weightdecay.base.errors import InputError
+from weightdecay.cli.flags import with_flags
 
 mpmath.mp.dps = 130
 _exact = np.frompyfunc(lambda value: mpmath.mpf(float(value)), 1, 1)
@@ -92,3 +99,12 @@ def houses(n=120, seed=0):
     )
     value = 0.1 * frame.area + 8 * frame.rooms + 40 * (frame.town == "North") + 15 * (frame.garden == "yes")
     return frame.assign(price=(value + rng.normal(0, 12, n)).round(1))
+
+
+@contextmanager
+def refused(pattern):
+    """Expects bad input, whose message matches as the command would print it."""
+    with pytest.raises(InputError) as caught:
+        yield caught
+    assert "--" not in str(caught.value)
+    assert re.search(pattern, with_flags(str(caught.value))), caught.value

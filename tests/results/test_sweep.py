@@ -11,13 +11,14 @@ from oracles import D, problem
 from scipy import sparse
 
 from weightdecay import RidgeCV, Sweep, sweep_exact, sweep_sgd, synthetic
+from weightdecay.results.parts import Method, Runs, Scores
 
 
-def curve(losses, se=None, decays=(0.1, 1, 10, 100), **fields):
+def curve(losses, se=None, decays=(0.1, 1, 10, 100), diverged=(False,) * 4):
     zeros = np.zeros(len(losses))
-    given = {"valid_loss": np.array(losses, float), "valid_se": None if se is None else zeros + se}
-    fields = {"train_loss": zeros, "weight_norm": zeros, "diverged": zeros > 0, "models": None} | given | fields
-    return Sweep(decays=np.array(decays, float), **fields)
+    runs = Runs(decays=np.array(decays, float), train_loss=zeros, weight_norm=zeros, diverged=np.array(diverged))
+    scores = Scores(loss=np.array(losses, float), se=None if se is None else zeros + se)
+    return Sweep(runs=runs, scores=scores, models=None, method=Method(engine="test"))
 
 
 def test_rules():

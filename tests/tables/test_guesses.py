@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from oracles import houses
+from oracles import houses, refused
 
 from weightdecay import fit_table, load_model
 
@@ -20,7 +20,7 @@ def with_column(cells, name="c", **options):
 
 
 def said(result):
-    return " ".join(result.sweep.origin.summary + result.sweep.notes)
+    return " ".join(result.origin.summary + result.sweep.notes)
 
 
 @pytest.mark.parametrize("level", ["Average", "Total"])
@@ -28,13 +28,13 @@ def test_a_level_is_no_total(level):
     for seed in range(40):
         rng = np.random.default_rng(seed)
         frame = pd.DataFrame({"kind": rng.choice([level, "Good", "Poor"], 200), "y": rng.poisson(1, 200)})
-        assert fit_table(frame, "y", decays=[1]).sweep.origin.n_rows == 200
+        assert fit_table(frame, "y", decays=[1]).origin.n_rows == 200
 
 
 def test_subtotals_are_refused():
     parts = [part for _, part in houses()[["town", "area", "price"]].groupby("town")]
     rows = pd.concat([pd.concat([p, pd.DataFrame([p[["area", "price"]].sum()]).assign(town="Total")]) for p in parts])
-    with pytest.raises(ValueError, match=r"total of other rows.*--all-rows"):
+    with refused(r"total of other rows.*--all-rows"):
         fit_table(rows, "price")
 
 
@@ -76,22 +76,22 @@ def test_polars():
 
 def test_a_cell_that_equals_a_columns_name(tmp_path):
     PLAIN.assign(axis=["x", "y", "z"] * 40).to_csv(tmp_path / "t.csv")
-    assert fit_table(tmp_path / "t.csv", "y").sweep.origin.n_rows == 120
+    assert fit_table(tmp_path / "t.csv", "y").origin.n_rows == 120
 
 
 @pytest.mark.parametrize("target", ["9", "15", "M", "rings"])
 def test_no_header(target):
-    with pytest.raises(ValueError, match=r"no header.*--header-row 0"):
+    with refused(r"no header.*--header-row 0"):
         fit_table(CASES / "headerless.csv", target)
     result = fit_table(CASES / "headerless.csv", 4, header_row=0)
-    assert (result.sweep.origin.n_rows, result.model.features[-2:]) == (40, ["2", "3"])
+    assert (result.origin.n_rows, result.model.features[-2:]) == (40, ["2", "3"])
     assert len(result.model.predict(CASES / "headerless.csv", header_row=0)) == 40
 
 
 @pytest.mark.parametrize("names", [[0, 1, 2], [2019, 2020, 2021], [428.0, 429.0, 431.0]], ids=str)
 def test_numbers_may_be_names(names, tmp_path):
     PLAIN.assign(z=PLAIN.x**2).set_axis(names, axis=1).to_csv(tmp_path / "t.csv", index=False)
-    assert fit_table(tmp_path / "t.csv", names[1]).sweep.origin.n_rows == 120
+    assert fit_table(tmp_path / "t.csv", names[1]).origin.n_rows == 120
 
 
 @pytest.mark.parametrize(
@@ -147,14 +147,14 @@ def test_what_is_taken_for_a_sentinel(cells, code):
     if code is None:
         assert with_column(cells).model.features == ["x", "c"]
     else:
-        with pytest.raises(ValueError, match=f"--missing {code} "):
+        with refused(f"--missing {code},"):
             with_column(cells)
         assert code not in with_column(cells, missing=[f"c={code}", 98]).model.encoder.columns[1].range
 
 
 @pytest.mark.parametrize("cells", [["7%", "7"], ["$7", "¥1050"], ["1:02:10", "59:30"]], ids=str)
 def test_mixed_units(cells):
-    with pytest.raises(ValueError, match="same units") as error:
+    with refused("same units") as error:
         with_column(cells)
     assert all(repr(cell) in str(error.value) for cell in cells)
     assert "face value" in said(with_column(cells, numeric="c"))
@@ -164,7 +164,7 @@ def test_later_rows_must_keep_the_units():
     percent, dollars = with_column(["7%", "9%", "0"]).model, with_column(["$7", "9 USD", "8"]).model
     assert_allclose(*percent.predict(pd.DataFrame({"x": 0, "c": [0.08, 0.08]})).y)
     for model, cell in ((percent, 8), (dollars, "€8")):
-        with pytest.raises(ValueError, match="Write it as they were"):
+        with refused("Write it as they were"):
             model.predict(pd.DataFrame({"x": [0], "c": [cell]}))
 
 
@@ -188,17 +188,17 @@ def test_a_folder_of_several_formats(tmp_path):
 
 
 def test_messages_name_the_true_cause(tmp_path):
-    with pytest.raises(ValueError, match="has no column 'glucose'"):
+    with refused("has no column 'glucose'"):
         fit_table(CASES / "wavelengths.csv", "glucose")
-    with pytest.raises(ValueError, match="'lost' is not a number"):
+    with refused("'lost' is not a number"):
         with_column([*(f"15{number:02}.8" for number in range(99)), "lost"])
     for name, content in (("t.xml", b"<a/>"), ("t.sav", b"x"), ("t.bin", b"\0\1"), ("t.zip", b"PK")):
         (tmp_path / name).write_bytes(content)
-        with pytest.raises(ValueError, match=r"\.parquet, \.feather, \.json"):
+        with refused(r"\.parquet, \.feather, \.json"):
             fit_table(tmp_path / name, "y")
     for name in ("t.json", "t.dta", "t.feather"):
         (tmp_path / name).write_text("x,y\n1,2\n")
-        with pytest.raises(ValueError, match=f"{name} can't be read"):
+        with refused(f"{name} can't be read"):
             fit_table(tmp_path / name, "y")
 
 

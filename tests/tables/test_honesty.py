@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from oracles import houses, refits
+from oracles import houses, refits, refused
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from weightdecay import fit_table, load_model, sweep_exact
@@ -125,7 +125,7 @@ def test_groups_of_several_columns():
     found = fit_table(frame, "y", group=["site", "person"], cv="loo")
     expected = sweep_exact(frame[["x1", "x2"]], frame.y, groups=np.arange(120) % 24, cv="loo")
     assert_allclose(found.sweep.valid_loss, expected.valid_loss)
-    with pytest.raises(ValueError, match="--time takes one column"):
+    with refused("--time takes one column"):
         fit_table(frame, "y", time=["x1", "x2"])
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
+from oracles import refused
 
 from weightdecay import fit_table, load_model
 
@@ -72,9 +73,9 @@ def saved(frame, path):
 
 
 def story(result):
-    summary = [re.sub(r"rows of .*?:", "rows:", line) for line in result.sweep.origin.summary]
+    summary = [re.sub(r"rows of .*?:", "rows:", line) for line in result.origin.summary]
     notes = [note for note in result.sweep.notes if "order" not in note]
-    return result.model.features, result.sweep.origin.left_out, summary, notes
+    return result.model.features, result.origin.left_out, summary, notes
 
 
 def assert_same(found, expected):
@@ -127,8 +128,8 @@ def test_a_total_is_skipped_wherever_it_is(label, position, tmp_path, small_piec
     for data in (rows, saved(rows, tmp_path / "t.csv"), saved(rows, tmp_path / "t.xlsx")):
         found = fit_table(data, "y")
         assert_allclose(found.sweep.valid_loss, expected.sweep.valid_loss)
-        assert "Skipped 1 row of totals (--all-rows)." in found.sweep.origin.summary
-    assert fit_table(rows, "y", all_rows=True).sweep.origin.n_rows == N + 1
+        assert "Skipped 1 row of totals (--all-rows)." in found.origin.summary
+    assert fit_table(rows, "y", all_rows=True).origin.n_rows == N + 1
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -140,7 +141,7 @@ def test_a_decimal_mark_that_shows_late(reverse, cells, tmp_path, small_pieces):
 
     small_pieces(cells)
     whole = [f"{row % 7};{row % 11}" for row in range(400)]
-    with pytest.raises(ValueError, match=r"'8,995' may have.*--decimal"):
+    with refused(r"'8,995' may have.*--decimal"):
         fill([*whole, "8,995;3"])
     assert fill([*whole, "8,995;3,5"]) == (0, 8.995)
     assert fill(["2.500;1", *whole, "1;3,5"]) == (0, 2500)

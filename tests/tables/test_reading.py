@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from oracles import houses
+from oracles import houses, refused
 
 from weightdecay import fit_table
 from weightdecay.base.errors import InputError
@@ -99,7 +99,7 @@ def test_other_containers(tmp_path):
             typed.to_excel(book, sheet_name=name, index=False, startrow=3, startcol=2)
         book.sheets["2021"]["A1"] = "A title"
     assert_clean(fit_table(tmp_path / "b.xlsx", "price", sheet="2021", decays=[0.01, 1]))
-    with pytest.raises(InputError, match=r"\(2020, 2021\).*--sheet"):
+    with refused(r"\(2020, 2021\).*--sheet"):
         fit_table(tmp_path / "b.xlsx", "price")
 
 
@@ -110,9 +110,9 @@ def test_a_stray_mark_leaves_a_column_numeric(stray, row, tmp_path):
     mean = frame.area.drop(row).mean()
     frame.loc[row, "area"] = stray
     result = fit(tmp_path, frame.to_csv(index=False))
-    assert result.sweep.origin.n_rows == 450
+    assert result.origin.n_rows == 450
     assert result.model.encoder.columns[0].fill == pytest.approx(mean)
-    assert any("Filled 1 missing number" in line for line in result.sweep.origin.summary)
+    assert any("Filled 1 missing number" in line for line in result.origin.summary)
 
 
 def test_words_for_nothing_are_levels_and_codes_keep_their_zeros(tmp_path):
@@ -173,7 +173,7 @@ def damaged(row, column, value):
     ids=lambda value: value if len(value) < 60 else "",
 )
 def test_the_cause_is_named(content, message, tmp_path):
-    with pytest.raises(InputError, match=message):
+    with refused(message):
         fit(tmp_path, content)
 
 
@@ -215,7 +215,7 @@ def test_the_named_options_settle_it(tmp_path):
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.csv.gz"])
 def test_damaged_containers(name, tmp_path):
-    with pytest.raises(InputError, match=name):
+    with refused(name):
         fit(tmp_path, CSV, name)
 
 

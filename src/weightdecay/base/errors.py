@@ -5,7 +5,10 @@ from contextlib import contextmanager
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause, and the command prints it without a traceback."""
+    """Bad input. The message names the cause, and the command prints it without a traceback.
+
+    An option stands in backticks, as in a call: `sheet=` or `header_row=0`. The command spells it as a flag.
+    """
 
 
 class MissingExtraError(ImportError):

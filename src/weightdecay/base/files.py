@@ -72,8 +72,8 @@ def require_writable(folder: PathLike, outputs: Iterable[str] = (), inputs: Iter
     if not existing.is_dir():
         raise InputError(f"Can't write into {folder}: {existing} is a file, not a folder.")
     if not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(f"Can't write into {folder}: {existing} is read-only. Choose another place with --out.")
+        raise InputError(f"Can't write into {folder}: {existing} is read-only. Choose another place with `out=`.")
     read = [Path(path) for path in inputs if isinstance(path, str | os.PathLike) and Path(path).exists()]
     for target in (Path(folder, name) for name in outputs):
         if target.exists() and any(target.samefile(path) for path in read):
-            raise InputError(f"{target} is an input of this run, and would be overwritten. Choose another --out.")
+            raise InputError(f"{target} is an input of this run, and would be overwritten. Choose another `out=`.")

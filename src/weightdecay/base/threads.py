@@ -15,6 +15,9 @@ from weightdecay.base.machine import usable_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_WAKING = 2 * 10**7  # multiply-adds, which take as long as waking a thread
+_LARGEST_OWN_SQUARE = 2000  # past this, BLAS's own threads do better on one shared matrix
+
 
 def thread_count() -> int:
     """All usable cores, or as many as the environment asks for (joblib's workers ask for few)."""
@@ -22,6 +25,11 @@ def thread_count() -> int:
         if (value := os.environ.get(variable, "")).isdecimal() and int(value) > 0:
             return int(value)
     return usable_cores()
+
+
+def threads_for(multiply_adds: float, square_side: float = 0) -> int:
+    """How many threads a job is worth. `square_side` is that of a matrix of which each thread would need its own."""
+    return thread_count() if multiply_adds > _WAKING and square_side <= _LARGEST_OWN_SQUARE else 1
 
 
 @cache

@@ -8,6 +8,7 @@ import sys
 
 from weightdecay.base.errors import InputError, MissingExtraError
 from weightdecay.base.text import printable
+from weightdecay.cli.flags import with_flags
 
 
 def main() -> None:
@@ -25,7 +26,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except (InputError, MissingExtraError) as error:
-        _fail(str(error))
+        _fail(with_flags(str(error)))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
     except MemoryError as error:

@@ -48,7 +48,7 @@ def fit(
             data,
             target,
             decays=decay,
-            cv=cv and (int(cv) if cv.isdecimal() else cv.lower()),
+            cv=None if cv is None else int(cv) if cv.isdecimal() else cv.lower(),
             group=group,
             time=time,
             weight=weight,

@@ -41,11 +41,8 @@ def save(contents: dict[str, bytes], out: Path | None, purpose: str) -> Path:
 
 def deliver(result: "TableFit", purpose: str, out: Path | None, as_json: bool, **more_files: bytes) -> None:
     """Write a fit's files, then print it."""
-    from weightdecay.show.terminal import screen
-
-    assert result.sweep.origin is not None
-    origin = replace(result.sweep.origin, command=shlex.join(["weightdecay", *sys.argv[1:]]))
-    result = replace(result, sweep=replace(result.sweep, origin=origin))
+    origin = replace(result.origin, command=shlex.join(["weightdecay", *sys.argv[1:]]))
+    result = replace(result, origin=origin)
     contents = result.files() | more_files
     folder = save(contents, out, purpose)
     if as_json:
@@ -53,12 +50,11 @@ def deliver(result: "TableFit", purpose: str, out: Path | None, as_json: bool, *
             print(printable(line), file=sys.stderr)
         print_json(_as_json(result) | {"out": str(folder)})
     else:
-        print(f"{screen(result.sweep)}\n\nWrote {', '.join(contents)} to {printable(folder)}", flush=True)
+        print(f"{result}\n\nWrote {', '.join(contents)} to {printable(folder)}", flush=True)
 
 
 def _as_json(result: "TableFit") -> dict[str, Any]:
-    sweep, model, origin = result.sweep, result.model, result.sweep.origin
-    assert origin is not None
+    sweep, model, origin = result.sweep, result.model, result.origin
 
     def by_target(values: Any) -> dict[str, Any]:
         return dict(zip(model.targets, values, strict=True))
@@ -75,7 +71,7 @@ def _as_json(result: "TableFit") -> dict[str, Any]:
     )
     content = {"n_rows": origin.n_rows, "n_features": len(model.features), "left_out": origin.left_out}
     content |= {name: getattr(sweep, name) for name in fields} | {
-        "best_decay": by_target(sweep.best_decay) if sweep.per_target else sweep.best_decay,
+        "best_decay": by_target(sweep.best_decay) if sweep.choice.per_target else sweep.best_decay,
         "intercept": by_target(model.intercept),
         "coef": by_target(dict(zip(model.features, row, strict=True)) for row in model.coef.tolist()),
         "settings": sweep.settings,

@@ -38,6 +38,10 @@ class Data:
     layout: Layout
 
 
+def ceil_divide(count: int, size: int) -> int:
+    return (count + size - 1) // size
+
+
 def slices(length: int, step: int) -> Iterator[slice]:
     step = max(step, 1)
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
@@ -206,7 +210,8 @@ def require_finite(array: Array, name: str, names: Names | None = None, row_numb
         return
     for rows in row_chunks(array):
         chunk = host(array[rows])
-        for row, column in np.argwhere(~(np.abs(chunk, dtype=np.float64) < LARGEST_VALUE))[:1]:
+        if len(unusable := np.argwhere(~(np.abs(chunk, dtype=np.float64) < LARGEST_VALUE))):
+            row, column = unusable[0]
             value, number = chunk[row, column], rows.start + row
             what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}"
             raise InputError(

@@ -35,7 +35,7 @@ _ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
     """An active client for a running scheduler, or for "local" a new cluster on loopback."""
-    with needs_extra("dask", "--cluster"):
+    with needs_extra("dask", "A cluster"):
         from distributed import Client, LocalCluster
 
     with ExitStack() as stack:

@@ -61,3 +61,32 @@ def column_squares(values: Array) -> np.ndarray:
 def spread(squares: np.ndarray, weight: float) -> np.ndarray:
     """Population standard deviations from centred sums of squares, with 1 for a constant column."""
     return np.where(squares > 0, np.sqrt(squares / weight), 1.0)
+
+
+def merge(one: Centre, weight: float, other: Centre, other_weight: float) -> tuple[Centre, np.ndarray]:
+    """The joint centre of two sets of rows, and the one extra row that accounts for the gap between their means.
+
+    With that row g = √(w₁w₂/(w₁ + w₂))·(m₂ - m₁), sums of products about the joint centre are S₁ + S₂ + g·gᵀ.
+    """
+    if weight < other_weight:  # moving the heavier centre a little loses fewer digits
+        return merge(other, other_weight, one, weight)
+    share, gap = other_weight / (weight + other_weight), one.gap_to(other)
+    return one.moved(share * gap), (weight * share) ** 0.5 * gap
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """Each column's sum of squares about its mean."""
+
+    count: int
+    centre: Centre
+    squares: np.ndarray
+
+    @staticmethod
+    def of(values: np.ndarray) -> "Scatter":
+        centred, middle = centre(values)
+        return Scatter(len(values), middle, column_squares(centred))
+
+    def __add__(self, other: "Scatter") -> "Scatter":
+        joint, gap = merge(self.centre, self.count, other.centre, other.count)
+        return Scatter(self.count + other.count, joint, self.squares + other.squares + gap**2)

@@ -11,14 +11,12 @@ import numpy as np
 from weightdecay.base.devices import Array, host, is_sparse, on_device
 from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback, Progress
-from weightdecay.base.threads import in_threads, single_threaded_blas, thread_count
-from weightdecay.data.arrays import Layout, Names, require_finite, slices
+from weightdecay.base.threads import in_threads, single_threaded_blas, threads_for
+from weightdecay.data.arrays import Layout, Names, ceil_divide, require_finite, slices
 from weightdecay.data.copies import copies_in
 from weightdecay.data.rowsets import Everything, RowSet, as_array
 
-_THREADED_WORK = 3 * 10**7  # multiply-adds in a pass
 _PART_WORK = 10**10  # a thread's share between two looks at Ctrl-C
-_WIDEST_THREADED = 1500  # features; past this each thread's own p × p sums cost more than BLAS's threads
 _SPARSE_COST = 10  # of a filled cell, against a dense one
 _DEVICE_CHUNK_CELLS = 2**26
 
@@ -120,10 +118,10 @@ def run_on_part(jobs: Sequence[Job], device: Any, part: Chunk) -> tuple[Any, ...
     return tuple(results)
 
 
-def add_up(work: Callable[[Any], Any], items: Sequence[Any], threaded: bool, callback: Callback | None = None) -> Any:
+def add_up(work: Callable[[Any], Any], items: Sequence[Any], threads: int, callback: Callback | None = None) -> Any:
     """The sum of `work` over `items`. Threads take them in waves, so few results are held at once."""
     total = None
-    for wave in slices(len(items), thread_count() if threaded else 1):
+    for wave in slices(len(items), threads):
         if len(items[wave]) == 1:
             results = [work(items[wave.start])]
         else:
@@ -166,13 +164,13 @@ def run_in_memory(jobs: Sequence[Job], device: Any, data: Chunk, callback: Callb
     sparse = is_sparse(data.X)
     filled = _SPARSE_COST * data.X.nnz // max(len(data), 1) if sparse else n_features
     work = len(data) * (filled + 32) * (n_features + 32 + 8 * data.Y.shape[1])
-    if (device is not None and not sparse) or work <= _THREADED_WORK:
+    is_short = threads_for(work) == 1 and work <= _PART_WORK
+    if is_short or (device is not None and not sparse):
         return run_on_part(jobs, device, data)
-    threaded = n_features <= _WIDEST_THREADED * (3 if sparse else 1)  # SciPy's sparse products use one core
-    wave = thread_count() if threaded else 1
-    n_parts = wave * max(1, min(work // (wave * _PART_WORK), len(data) // (wave * 8192)))
-    parts = list(slices(len(data), -(-len(data) // n_parts)))
-    return add_up(lambda rows: run_on_part(jobs, None, data.take(rows)), parts, threaded, callback)
+    threads = threads_for(work, n_features / 2 if sparse else n_features)  # SciPy's sparse products use one core
+    n_waves = max(1, min(work // (threads * _PART_WORK), len(data) // (threads * 8192)))
+    parts = list(slices(len(data), ceil_divide(len(data), threads * n_waves)))
+    return add_up(lambda rows: run_on_part(jobs, None, data.take(rows)), parts, threads, callback)
 
 
 def _keep(chunk: Chunk) -> list[Chunk]:

@@ -36,6 +36,7 @@ class Folds:
     splits: list[Split]
     blocks: list[RowSet]
     grouped: bool = False  # the caller has said which rows belong together
+    manner: str = ""  # how they were made, in words
 
     def unblocked(self) -> "Folds":
         splits = [replace(split, train=replace(split.train, blocks=None)) for split in self.splits]

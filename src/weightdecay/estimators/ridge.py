@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -16,11 +17,13 @@ from weightdecay.base.errors import InputError
 from weightdecay.data.arrays import as_weights, in_memory, is_dask, training_data
 from weightdecay.data.splits import Folds, consecutive_folds, make_folds
 from weightdecay.engines.ridge.solver import solve
-from weightdecay.engines.ridge.spectrum import Options
+from weightdecay.engines.ridge.spectrum import GRID_SIZE, Options
 from weightdecay.engines.ridge.sweep import array_source
-from weightdecay.estimators.scoring import Scoring, scorer_of
+from weightdecay.estimators.scoring import Grader, by_folds, by_leave_one_out, scorer_of
+from weightdecay.results.choice import Choice
 from weightdecay.results.linear import LinearModel
 from weightdecay.results.metrics import Metric
+from weightdecay.results.sweep import Sweep
 
 
 class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -70,12 +73,15 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         source, options = array_source(data, weights, None), Options(False, bool(self.fit_intercept))
         folds = self._folds(*given, len(y), split_params)
 
-        solution = solve(source, folds, options, None if ascending is None else ascending / total_weight)
-        sweep = solution.sweep
-        ascending = sweep.decays * total_weight if ascending is None else ascending
         per_target = bool(self.alpha_per_target) and source.n_targets > 1
-        scoring = Scoring(self, source, options, solution, ascending, per_target, score_params)
-        scores = scoring.leave_one_out(total_weight) if folds is None else scoring.over(folds)
+        grader = Grader(self, source.data, data.layout.flat_target, per_target, score_params)
+        solver, decays = partial(solve, source, folds, options), None if ascending is None else ascending / total_weight
+        if folds is None:
+            scored = by_leave_one_out(grader, solver, decays, GRID_SIZE + 1 if decays is None else len(decays))
+        else:
+            scored = by_folds(grader, solver, decays, folds)
+        sweep, scores = scored.sweep, scored.scores
+        ascending = sweep.decays * total_weight if ascending is None else ascending
 
         if np.isnan(scores).any():
             message = "Some scores are NaN, and count as the worst. R² needs at least two rows in each fold."
@@ -87,13 +93,11 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         best_score = scores[best, np.arange(len(best))]
         self.alpha_ = ascending[best] if per_target else float(ascending[best[0]])
         self.best_score_ = best_score if self.alpha_per_target and y.ndim == 2 else float(best_score[0])
-        if (self.scoring is not None or folds is not None) and not np.isnan(scores).all():
-            score = Metric(scores.mean(axis=1), direction="max", by_target=scores if per_target else None)
-            sweep = replace(sweep, metrics={"score": score}, metric="score", direction="max")
-        self.sweep_ = replace(sweep, per_target=per_target, fixed_index=index, call="RidgeCV(...).fit(X, y).sweep_")
+        by_score = (self.scoring is not None or folds is not None) and not np.isnan(scores).all()
+        self.sweep_ = _as_chosen(sweep, scores if by_score else None, per_target, index)
         self._adopt(sweep.models.model(index), dtype)
         if self.store_cv_results:
-            self.cv_results_ = scoring.cv_results[..., order].reshape(*y.shape, -1).astype(dtype, copy=False)
+            self.cv_results_ = scored.cv_results[..., order].reshape(*y.shape, -1).astype(dtype, copy=False)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -161,3 +165,14 @@ def _computed(X: Any, y: Any, sample_weight: Any) -> list[Any]:
     if np.ndim(sample_weight) == 0:
         return [*in_memory({"X": X, "y": y}), sample_weight]
     return in_memory({"X": X, "y": y, "sample_weight": sample_weight})
+
+
+def _as_chosen(sweep: Sweep, scores: np.ndarray | None, per_target: bool, index: np.ndarray) -> Sweep:
+    """With the estimator's own choice, and the `scores` that it went by if those are not the loss."""
+    assert sweep.scores is not None
+    held_out, choice = sweep.scores, Choice(per_target=per_target, given=index)
+    if scores is not None:
+        score = Metric(scores.mean(axis=1), direction="max", by_target=scores if per_target else None)
+        held_out, choice = replace(held_out, metrics={"score": score}), replace(choice, metric="score", direction="max")
+    method = replace(sweep.method, call="RidgeCV(...).fit(X, y).sweep_")
+    return Sweep(runs=sweep.runs, scores=held_out, models=sweep.models, method=method, choice=choice)

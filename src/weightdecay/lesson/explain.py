@@ -11,6 +11,7 @@ from weightdecay.show import panels
 from weightdecay.show.plots import as_png, grid
 from weightdecay.show.terminal import aligned, paragraph
 
+_UNSEEN_START = " With no decay, SGD also keeps the part of its start that the training rows never see."
 _RESULTS = ("decays", "train_loss", "valid_loss", "weight_norm")
 
 
@@ -30,8 +31,7 @@ def text(experiment: Experiment) -> str:
         sections.append(
             paragraph(
                 "The exact columns show the optimum that training at that decay heads for."
-                + " With no decay, SGD also keeps the part of its start that the training rows never see."
-                * (len(X) < X.shape[1])
+                + (_UNSEEN_START if len(X) < X.shape[1] else "")
             )
         )
     if experiment.scratch.diverged.any() or experiment.concise.diverged.any():
@@ -113,5 +113,5 @@ def as_json(experiment: Experiment) -> dict[str, Any]:
     return {
         "scratch": results(experiment.scratch) | {"zero_start_loss": experiment.zero_start_loss},
         "concise": results(experiment.concise),
-        "same_steps": experiment.replay and vars(experiment.replay),
+        "same_steps": None if experiment.replay is None else vars(experiment.replay),
     }

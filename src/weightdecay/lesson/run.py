@@ -77,13 +77,14 @@ def experiment(data: tuple[Pair, Pair], decays: Any, settings: Settings, callbac
 
 
 def _relabelled(sweep: Sweep, decays: np.ndarray, factor: float) -> Sweep:
-    names = ("train_loss", "valid_loss", "valid_se", "baseline_loss_by_target")
+    def scaled(part: Any, *names: str) -> Any:
+        if part is None:
+            return None
+        return replace(part, **{name: factor * values for name in names if (values := getattr(part, name)) is not None})
 
-    def scaled(holder: Any) -> dict[str, Any]:
-        return {name: factor * values for name in names if (values := getattr(holder, name, None)) is not None}
-
-    history = sweep.history and replace(sweep.history, **scaled(sweep.history))
-    return replace(sweep, decays=decays, history=history, **scaled(sweep))
+    history = scaled(sweep.history, "train_loss", "valid_loss")
+    runs = replace(scaled(sweep.runs, "train_loss"), decays=decays, history=history)
+    return replace(sweep, runs=runs, scores=scaled(sweep.scores, "loss", "se", "baseline_by_target"))
 
 
 def _replay(X: np.ndarray, y: np.ndarray, start: np.ndarray, decay: float, options: dict[str, Any]) -> Replay:

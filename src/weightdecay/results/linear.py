@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from weightdecay.base.devices import is_sparse
-from weightdecay.data.arrays import Layout, Names, as_features, require_finite, row_chunks
+from weightdecay.data.arrays import Layout, Names, as_features, ceil_divide, require_finite, row_chunks
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,4 +73,4 @@ class HeldOutSample:
 
 
 def sample_stride(n_rows: int) -> int:
-    return -(-n_rows // SAMPLE_ROWS)
+    return ceil_divide(n_rows, SAMPLE_ROWS)

@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import html
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from weightdecay.base.checks import finite_number, one_of
+from weightdecay.base.checks import finite_number
 from weightdecay.base.errors import InputError
-from weightdecay.base.progress import History
-from weightdecay.results import notes, selection
-from weightdecay.results.linear import HeldOutSample
-from weightdecay.results.metrics import DIRECTIONS, Metric
-from weightdecay.results.origin import Origin
+from weightdecay.results.choice import Choice
+from weightdecay.results.linear import LinearPath
+from weightdecay.results.metrics import Metric
+from weightdecay.results.parts import Method, Models, Runs, Scores
+from weightdecay.results.verdict import Winner, all_diverged, verdict
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_SHOWN_ROWS = 12
 
-
-class Models(Protocol):
-    def model(self, index: np.ndarray) -> Any:
-        """The model with the strength `index[t]` for target t. A network has one target."""
+def _field_of(part: str, name: str) -> Any:
+    """A documented attribute that lives in one of the parts. It is None if that part is."""
+    return property(lambda sweep: getattr(getattr(sweep, part), name, None))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -35,62 +32,74 @@ class Sweep:
     Losses never include the penalty. For linear models they are mean squared errors, averaged over targets.
     """
 
-    decays: np.ndarray  # (A,), ascending
-    train_loss: np.ndarray
-    weight_norm: np.ndarray
-    diverged: np.ndarray
-    valid_loss: np.ndarray | None = None
-    valid_se: np.ndarray | None = None
-    gain_se: np.ndarray | None = None  # standard error of the difference from the weakest strength
-    mean_gain_se: np.ndarray | None = None  # and of the difference from predicting the mean
-    valid_loss_by_target: np.ndarray | None = None  # (A, T)
-    valid_se_by_target: np.ndarray | None = None
-    baseline_loss_by_target: np.ndarray | None = None  # (T,)
-    dof: np.ndarray | None = None  # effective degrees of freedom, without the intercept
-    history: History | None = None
-    metrics: dict[str, Metric] = field(default_factory=dict)
-    settings: dict[str, Any] = field(default_factory=dict)  # what ran, automatic choices included
-    call: str = ""  # Python that repeats the run
+    runs: Runs
+    scores: Scores | None  # None without held-out data
     models: Models
-    sample: HeldOutSample | None = None
-    data_notes: tuple[str, ...] = ()  # findings about the input, which lead the verdict
-    origin: Origin | None = None
+    method: Method
+    choice: Choice = field(default_factory=Choice)
     optimum: Sweep | None = None  # the exact answer that training is heading for
-    n_targets: int = 1
-    is_wide: bool = False  # many models fit the rows exactly, and decay 0 gives the one of smallest norm
-    rule: str = "min"
-    per_target: bool = False
-    metric: str | None = None
-    direction: str = "min"
-    fixed_index: np.ndarray | None = None  # a choice that a scikit-learn scorer made
+
+    decays = _field_of("runs", "decays")
+    train_loss = _field_of("runs", "train_loss")
+    weight_norm = _field_of("runs", "weight_norm")
+    diverged = _field_of("runs", "diverged")
+    dof = _field_of("runs", "dof")
+    history = _field_of("runs", "history")
+    valid_loss = _field_of("scores", "loss")
+    valid_se = _field_of("scores", "se")
+    gain_se = _field_of("scores", "gain_se")
+    mean_gain_se = _field_of("scores", "mean_gain_se")
+    valid_loss_by_target = _field_of("scores", "loss_by_target")
+    valid_se_by_target = _field_of("scores", "se_by_target")
+    baseline_loss = _field_of("scores", "baseline")
 
     @property
-    def baseline_loss(self) -> float | None:
-        """Held-out loss of predicting the training mean."""
-        return None if self.baseline_loss_by_target is None else float(self.baseline_loss_by_target.mean())
+    def metrics(self) -> dict[str, Metric]:
+        return {} if self.scores is None else self.scores.metrics
 
-    @cached_property
-    def lowest_index(self) -> int | None:
-        """Where the pooled held-out score is best, whatever the rule."""
-        index = self._choose("min", per_target=False)
-        return None if index is None else int(index[0])
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What ran, automatic choices included."""
+        method, validation = self.method, None if self.scores is None else self.scores.validation
+        found = {"engine": method.engine, "validation": validation, "standardize": method.standardize}
+        return {name: value for name, value in found.items() if value is not None} | method.details
+
+    @property
+    def linear(self) -> LinearPath | None:
+        """The models, if they are linear."""
+        return self.models if isinstance(self.models, LinearPath) else None
 
     @cached_property
     def best_index(self) -> np.ndarray | None:
         """The chosen position in `decays`, for each target."""
-        return self._choose(self.rule, self.per_target) if self.fixed_index is None else self.fixed_index
+        return self._index(self.choice)
+
+    @cached_property
+    def lowest_index(self) -> int | None:
+        """Where the pooled held-out score is best, whatever the rule."""
+        index = self._index(Choice(metric=self.choice.metric, direction=self.choice.direction))
+        return None if index is None else int(index[0])
+
+    def _index(self, choice: Choice) -> np.ndarray | None:
+        if self.scores is None or self.runs.diverged.all():
+            return None
+        return choice.index(self.scores, self.runs.diverged, self.method.n_targets)
 
     @property
     def best_decay(self) -> Any:
         """The chosen strength: a number, an array after `select(per_target=True)`, or None without held-out data."""
         if self.best_index is None:
             return None
-        return self.decays[self.best_index] if self.per_target else float(self.decays[self.best_index[0]])
+        return self.decays[self.best_index] if self.choice.per_target else float(self.decays[self.best_index[0]])
 
     @property
     def notes(self) -> list[str]:
         """The verdict in plain words. Empty when there is nothing to say."""
-        return notes.verdict(self)
+        winner = None
+        if self.lowest_index is not None:
+            unanimous = len(np.unique(self.best_decay)) == 1
+            winner = Winner(self.lowest_index, by_loss=self.choice.metric is None, speaks_for_all=unanimous)
+        return verdict(self.runs, self.scores, self.method, winner)
 
     def select(
         self, rule: str = "min", *, per_target: bool = False, metric: str | None = None, direction: str | None = None
@@ -101,54 +110,23 @@ class Sweep:
         `metric` names one of `metrics` to use in place of the loss, and `direction` says whether its "min" or its
         "max" is best. That is needed unless the metric has a standard name, such as "accuracy" or "rmse".
         """
-        one_of("rule", rule, selection.RULES)
-        if self.valid_loss is None:
+        if self.scores is None:
             raise InputError("There is no held-out data to select by. Pass valid= to the sweep.")
-        if metric is not None and metric not in self.metrics:
-            raise InputError(f"This sweep has no metric {metric!r}; it has {list(self.metrics) or 'none'}.")
-        if per_target and self.valid_loss_by_target is None:
-            raise InputError("per_target=True needs a linear model: a network has one decay for all outputs.")
-        if per_target and metric is not None and self.metrics[metric].by_target is None and self.n_targets > 1:
-            raise InputError(
-                f"The metric {metric!r} has one value for all targets, so it can't choose for each. "
-                "Leave out metric= or per_target=, or fit RidgeCV with alpha_per_target=True."
-            )
-        best = self._direction(metric, direction)
-        chosen = replace(self, rule=rule, per_target=per_target, metric=metric, direction=best, fixed_index=None)
+        chosen = replace(self, choice=Choice.checked(self.scores, rule, per_target, metric, direction))
         _ = chosen.best_index  # a rule that can't be applied fails here, not at first use
         return chosen
-
-    def _direction(self, metric: str | None, given: str | None) -> str:
-        if metric is None:
-            if given not in (None, "min"):
-                raise InputError("direction goes with metric=. The best loss is always the lowest.")
-            return "min"
-        direction = given or self.metrics[metric].direction
-        if direction is None:
-            raise InputError(f'Is a low or a high {metric!r} better? Say which with direction="min" or "max".')
-        one_of("direction", direction, DIRECTIONS)
-        return direction
-
-    @property
-    def criterion(self) -> str:
-        """What the choice goes by, in words."""
-        return f"{'lowest' if self.direction == 'min' else 'highest'} held-out {self.metric or 'loss'}"
 
     def model(self, decay: float | None = None) -> Any:
         """The chosen model, or that of a strength on the grid."""
         if self.diverged.all():
-            raise InputError(notes.all_diverged(self))
+            raise InputError(all_diverged(self.runs))
         if decay is not None:
-            return self.models.model(np.full(self.n_targets, self.index_of(decay)))
+            return self.models.model(np.full(self.method.n_targets, self.index_of(decay)))
         if self.best_index is not None:
             return self.models.model(self.best_index)
         if len(self.decays) > 1:
             raise InputError("Without held-out data no strength is chosen. Call model(decay), or pass valid=.")
         return self.model(self.decays[0])
-
-    def shown_index(self, target: int = 0) -> int:
-        """The strength that pictures and tables describe: the chosen one, or else the weakest usable one."""
-        return int(self.diverged.argmin() if self.best_index is None else self.best_index[target])
 
     def index_of(self, decay: float) -> int:
         """The position of a usable strength. The digits that the notes or `repr` print are enough to name it."""
@@ -159,28 +137,9 @@ class Sweep:
         if distance[index] > 1e-5 * nearest and decay not in printed:
             raise InputError(f"Decay {decay:g} is not on the grid; the nearest strength is {nearest:g}.")
         if self.diverged[index]:
-            raise InputError(f"Training diverged at decay {nearest:g} with lr={self.settings['lr']:g}.")
+            assert self.runs.lrs is not None
+            raise InputError(f"Training diverged at decay {nearest:g} with lr={self.runs.lrs[index]:g}.")
         return index
-
-    def _choose(self, rule: str, per_target: bool) -> np.ndarray | None:
-        if self.valid_loss is None or self.diverged.all():
-            return None
-        if self.metric is None:
-            score = Metric(self.valid_loss, self.valid_se, by_target=self.valid_loss_by_target)
-            se_by_target = self.valid_se_by_target
-        else:
-            score, se_by_target = self.metrics[self.metric], None
-        if not np.isfinite(score.values[~self.diverged]).any():
-            raise InputError(
-                f"The held-out {self.metric or 'loss'} is not a number at any strength, so it can't choose one."
-            )
-        sign = 1 if self.direction == "min" else -1
-        if per_target and score.by_target is not None:
-            baseline = 0.0 if self.baseline_loss_by_target is None else self.baseline_loss_by_target
-            return selection.choose(sign * score.by_target, se_by_target, self.diverged, rule, baseline)
-        se = None if score.se is None else score.se[:, None]
-        index = selection.choose(sign * score.values[:, None], se, self.diverged, rule, self.baseline_loss or 0.0)
-        return index.repeat(self.n_targets)
 
     def columns(self) -> dict[str, np.ndarray]:
         """The table behind `to_frame`, as plain arrays."""
@@ -203,38 +162,12 @@ class Sweep:
 
         return pd.DataFrame(self.columns())
 
-    def digest(self, most: int = _SHOWN_ROWS) -> list[list[str]]:
-        """A header and about `most` rows as text: evenly spread strengths, and the chosen one."""
-        columns = self.columns()
-        chosen, diverged = columns.pop("chosen"), columns.pop("diverged")
-        spread = np.linspace(0, len(self.decays) - 1, most).round().astype(int)
-        table = [[*columns, ""]]
-        for index in np.union1d(spread, np.flatnonzero(chosen)[:most]):
-            cells = [f"{values[index]:.{6 if name == 'decay' else 4}g}" for name, values in columns.items()]
-            table.append([*cells, "chosen" if chosen[index] else "diverged" if diverged[index] else ""])
-        return table
-
-    def _headline(self) -> str:
-        count = len(self.decays)
-        text = f"Sweep of {count} strength{'s' * (count > 1)} ({self.settings.get('engine', 'linear')})"
-        if self.best_index is None:
-            return f"{text}: none chosen"
-        choice = "one decay per target" if self.per_target else f"best decay {self.best_decay:g}"
-        return f"{text}: {choice} (rule {self.rule}, by the {self.criterion})"
-
     def __repr__(self) -> str:
-        table = self.digest()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in table]
-        if len(table) - 1 < len(self.decays):
-            lines.append(f"({len(table) - 1} rows shown; to_frame() has all)")
-        return "\n".join([self._headline(), *lines, *(f"Note: {note}" for note in self.notes)])
+        from weightdecay.show.overview import as_text
+
+        return as_text(self)
 
     def _repr_html_(self) -> str:
-        def wrap(tag: str, texts: list[str]) -> str:
-            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+        from weightdecay.show.overview import as_html
 
-        header, *rows = self.digest()
-        body = "".join(f"<tr>{wrap('td', row)}</tr>" for row in rows)
-        table = f"<table><tr>{wrap('th', header)}</tr>{body}</table>"
-        return wrap("p", [self._headline()]) + table + wrap("p", self.notes)
+        return as_html(self)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from weightdecay.base.devices import Array, host, like, namespace
+from weightdecay.results.parts import Scores
 
 
 @dataclass(eq=False)
@@ -53,16 +54,19 @@ class Tally:
             scatter = squares - mean * (2 * cross - mean * self.weight_squares)
             return np.sqrt(np.maximum(scatter, 0) * (self.count / (self.count - 1))) / self.weight
 
-    def sweep_fields(self, n_strengths: int) -> dict[str, Any]:
-        """The held-out fields of a `Sweep`, from the first `n_strengths` columns."""
-        mean, se = self.mean[:, :n_strengths], self.standard_error()
-        return {
-            "valid_loss": mean[-1],
-            "valid_loss_by_target": mean[:-1].T,
-            "valid_se": None if se is None else se[-1, :n_strengths],
-            "gain_se": self.gain_standard_error(over=0, count=n_strengths),
-            "valid_se_by_target": None if se is None else se[:-1, :n_strengths].T,
+    def scores(self, **more: Any) -> Scores:
+        """For linear models, whose last column is the baseline. `more` adds or replaces fields."""
+        mean, se, count = self.mean, self.standard_error(), self.loss.shape[1] - 1
+        fields: dict[str, Any] = {
+            "loss": mean[-1, :count],
+            "loss_by_target": mean[:-1, :count].T,
+            "baseline_by_target": mean[:-1, count],
+            "se": None if se is None else se[-1, :count],
+            "se_by_target": None if se is None else se[:-1, :count].T,
+            "gain_se": self.gain_standard_error(over=0, count=count),
+            "mean_gain_se": self.gain_standard_error(over=-1, count=count),
         }
+        return Scores(**fields | more)
 
 
 def tally(blocks: Iterable[Array], n_targets: int, weights: np.ndarray | None = None) -> Tally:

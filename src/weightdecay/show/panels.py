@@ -8,9 +8,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from weightdecay.base.progress import History
-from weightdecay.results.linear import LinearPath
 from weightdecay.results.sweep import Sweep
 from weightdecay.show import style
+from weightdecay.show.overview import shown_index
 
 _CURVES = 4  # strengths whose training curves are drawn
 _NAMED, _UNNAMED = 6, 60  # coefficient paths
@@ -47,16 +47,12 @@ def draw_history(
     style.finish(ax, "Loss during training", "epoch", ylabel)
 
 
-def loss_label(sweep: Sweep) -> str:
-    return "mean squared error" if isinstance(sweep.models, LinearPath) else "loss"
-
-
 def curves(ax: Axes, sweep: Sweep) -> None:
     assert sweep.history is not None
     usable = np.flatnonzero(~sweep.diverged | sweep.diverged.all())
     if len(usable) > _CURVES:
-        usable = np.union1d(usable[spread_out(len(usable), _CURVES - 1)], [sweep.shown_index()])
-    draw_history(ax, sweep.decays, sweep.history, usable, loss_label(sweep))
+        usable = np.union1d(usable[spread_out(len(usable), _CURVES - 1)], [shown_index(sweep)])
+    draw_history(ax, sweep.decays, sweep.history, usable, sweep.method.loss_name)
 
 
 def _by_strength(ax: Axes, sweep: Sweep, values: np.ndarray, label: str, colour: str, dash: str = "-") -> np.ndarray:
@@ -95,13 +91,13 @@ def loss(ax: Axes, sweep: Sweep) -> None:
             ax.fill_between(sweep.decays, *band, color=style.HELD_OUT, alpha=0.15, linewidth=0, label="± 1 s.e.")
     if sweep.optimum is not None and sweep.optimum.valid_loss is not None:
         values.append(_by_strength(ax, sweep.optimum, sweep.optimum.valid_loss, "held-out, exact", style.EXACT, ":"))
-    if sweep.baseline_loss is not None:
-        ax.axhline(sweep.baseline_loss, color=style.GREY, linewidth=0.9, label="predicting the mean")
+    if sweep.baseline_loss is not None and (family := sweep.method.family):
+        ax.axhline(sweep.baseline_loss, color=style.GREY, linewidth=0.9, label=f"predicting {family.baseline_name}")
         values.append(np.array([sweep.baseline_loss]))
     _mark_choice(ax, sweep)
     style.value_axis(ax, np.concatenate(values), floor=floor)
     style.legend(ax, *ax.get_legend_handles_labels())
-    style.finish(ax, "Loss by strength", "decay", loss_label(sweep))
+    style.finish(ax, "Loss by strength", "decay", sweep.method.loss_name)
 
 
 def norm(ax: Axes, sweep: Sweep) -> None:
@@ -118,11 +114,11 @@ def norm(ax: Axes, sweep: Sweep) -> None:
 
 def coefficients(ax: Axes, sweep: Sweep, target: int = 0) -> None:
     """The paths of the coefficients that are largest at the chosen strength, as they were penalised."""
-    path = sweep.models
-    assert isinstance(path, LinearPath)
+    path, n_targets = sweep.linear, sweep.method.n_targets
+    assert path is not None
     usable = np.flatnonzero(~sweep.diverged)
     if len(usable):
-        chosen = sweep.shown_index(target)
+        chosen = shown_index(sweep, target)
         index = np.union1d(usable[spread_out(len(usable), _PATH_POINTS)], [chosen])
         coefs = path.parameters(index, np.full(len(index), target))[0] * path.scale
         largest = np.argsort(-np.abs(coefs[index.searchsorted(chosen)]), kind="stable")[: _NAMED + _UNNAMED]
@@ -135,8 +131,8 @@ def coefficients(ax: Axes, sweep: Sweep, target: int = 0) -> None:
         ]
         style.legend(ax, lines, [path.layout.feature_label(feature) for feature in named], loc="upper right")
     _mark_choice(ax, sweep, target)
-    title = "Coefficient path" + (f" (target {target + 1} of {sweep.n_targets})" if sweep.n_targets > 1 else "")
-    style.finish(ax, title, "decay", "coefficient per sd" if sweep.settings.get("standardize") else "coefficient")
+    title = "Coefficient path" + (f" (target {target + 1} of {n_targets})" if n_targets > 1 else "")
+    style.finish(ax, title, "decay", "coefficient per sd" if sweep.method.standardize else "coefficient")
 
 
 def predictions(ax: Axes, sweep: Sweep, target: int = 0) -> None:
@@ -154,5 +150,6 @@ def residuals(ax: Axes, sweep: Sweep, target: int = 0) -> None:
 
 
 def _sampled(sweep: Sweep, target: int) -> tuple[np.ndarray, np.ndarray]:
-    assert sweep.sample is not None
-    return sweep.sample.truth[target], sweep.sample.residuals[target, sweep.shown_index(target)]
+    assert sweep.scores is not None and sweep.scores.sample is not None
+    sample = sweep.scores.sample
+    return sample.truth[target], sample.residuals[target, shown_index(sweep, target)]

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 
 from weightdecay.base.checks import one_of
 from weightdecay.base.errors import InputError
-from weightdecay.results.linear import LinearPath
 from weightdecay.results.sweep import Sweep
 from weightdecay.show import panels as draw
 
@@ -21,7 +20,7 @@ _MARGINS = {"left": 0.8, "right": 0.15, "bottom": 0.5, "top": 0.35}  # inches ar
 def available_panels(sweep: Sweep) -> dict[str, Callable[[Axes, Sweep], None]]:
     found: dict[str, Callable[[Axes, Sweep], None]] = {} if sweep.history is None else {"curves": draw.curves}
     found |= {"loss": draw.loss, "norm": draw.norm}
-    return found | ({"coefficients": draw.coefficients} if isinstance(sweep.models, LinearPath) else {})
+    return found | ({"coefficients": draw.coefficients} if sweep.linear else {})
 
 
 def plot(sweep: Sweep, ax: Any = None, *, panels: str | Sequence[str] | None = None) -> Figure:

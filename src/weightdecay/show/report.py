@@ -16,9 +16,10 @@ from matplotlib.figure import Figure
 
 from weightdecay.base.files import PathLike, whole_file
 from weightdecay.base.text import figure, printable
-from weightdecay.results.linear import LinearPath
 from weightdecay.results.sweep import Sweep
 from weightdecay.show import digest, panels
+from weightdecay.show.origin import Origin
+from weightdecay.show.overview import strength_table
 from weightdecay.show.plots import available_panels, grid
 
 _PICTURED_TARGETS = 3
@@ -54,34 +55,37 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def render(sweep: Sweep) -> bytes:
+def render(sweep: Sweep, origin: Origin | None = None) -> bytes:
+    """`origin` tells of the table that the sweep was made from."""
     overview = [_picture(draw, sweep) for name, draw in available_panels(sweep).items() if name != "coefficients"]
-    linear = isinstance(sweep.models, LinearPath) and not sweep.diverged.all()
-    treatments = sweep.origin.treatments if sweep.origin else []
+    has_coefficients = sweep.linear is not None and not sweep.diverged.all()
+    n_listed = min(sweep.method.n_targets, _LISTED_TARGETS) if has_coefficients else 0
+    treatments = origin.treatments if origin else []
     page = _template().render(
         sweep=sweep,
-        origin=sweep.origin,
+        origin=origin,
         choice=digest.choice_sentence(sweep),
-        scores=digest.score_table(sweep),
+        scores=digest.score_table(sweep, origin),
         overview=overview,
-        targets=[_target(sweep, target) for target in range(min(sweep.n_targets, _LISTED_TARGETS) * linear)],
+        targets=[_target(sweep, origin, target) for target in range(n_listed)],
         treatments=treatments[:_COLUMN_ROWS],
         more_treatments=max(len(treatments) - _COLUMN_ROWS, 0),
-        strengths=sweep.digest(40),
-        command=sweep.origin.command if sweep.origin else _call(sweep),
+        strengths=strength_table(sweep, 40),
+        command=origin.command if origin else _call(sweep),
     )
     return page.encode(errors="backslashreplace")
 
 
-def _target(sweep: Sweep, target: int) -> dict[str, Any]:
-    path = sweep.models
-    assert isinstance(path, LinearPath)
+def _target(sweep: Sweep, origin: Origin | None, target: int) -> dict[str, Any]:
+    path, sample = sweep.linear, None if sweep.scores is None else sweep.scores.sample
+    assert path is not None
     pictures: list[Callable[..., None]] = []
     if target < _PICTURED_TARGETS:
-        sampled = sweep.sample is not None and target < len(sweep.sample.truth)
-        pictures = [panels.coefficients, *([panels.predictions, panels.residuals] if sampled else [])]
-    most = min(500, max(_COEFFICIENT_ROWS // sweep.n_targets, 15))
-    intercept, coefficients = digest.largest_coefficients(sweep, target, most)
+        pictures.append(panels.coefficients)
+        if sample is not None and target < len(sample.truth):
+            pictures += [panels.predictions, panels.residuals]
+    most = min(500, max(_COEFFICIENT_ROWS // sweep.method.n_targets, 15))
+    intercept, coefficients = digest.largest_coefficients(sweep, origin, target, most)
     return {
         "name": path.layout.target_label(target),
         "pictures": [_picture(draw, sweep, target) for draw in pictures],
@@ -108,8 +112,8 @@ def _picture(draw: Callable[..., None], *arguments: Any) -> _Picture:
 
 def _call(sweep: Sweep) -> str:
     """The Python call behind a sweep, with the user's own objects as placeholders."""
-    call = sweep.call
-    if (sweep.rule, sweep.per_target, sweep.metric) != ("min", False, None):
-        by = f", metric={sweep.metric!r}, direction={sweep.direction!r}" if sweep.metric else ""
-        call += f".select({sweep.rule!r}, per_target={sweep.per_target}{by})"
-    return call
+    choice = sweep.choice
+    if (choice.rule, choice.per_target, choice.metric) == ("min", False, None):
+        return sweep.method.call
+    by = f", metric={choice.metric!r}, direction={choice.direction!r}" if choice.metric else ""
+    return f"{sweep.method.call}.select({choice.rule!r}, per_target={choice.per_target}{by})"

@@ -6,9 +6,9 @@ from shutil import get_terminal_size
 from rich.cells import cell_len
 
 from weightdecay.base.text import counted, figure, printable
-from weightdecay.results.linear import LinearPath
 from weightdecay.results.sweep import Sweep
 from weightdecay.show import digest
+from weightdecay.show.origin import Origin
 
 _TARGETS = 8
 _COEFFICIENTS = 6  # over all targets
@@ -33,33 +33,34 @@ def aligned(rows: list[list[str]]) -> str:
     return "\n".join(lines)
 
 
-def screen(sweep: Sweep) -> str:
-    assert sweep.origin is not None and isinstance(sweep.models, LinearPath)
-    table = digest.score_table(sweep)[: _TARGETS + 1]
+def screen(sweep: Sweep, origin: Origin) -> str:
+    path, n_targets = sweep.linear, sweep.method.n_targets
+    assert path is not None
+    table = digest.score_table(sweep, origin)[: _TARGETS + 1]
     scores = aligned(table)
     if cell_len(scores.partition("\n")[0]) > get_terminal_size().columns and len(table) < len(table[0]) - 1:
         scores = aligned([list(row) for row in zip(*table, strict=True)])
-    if sweep.n_targets > _TARGETS:
-        scores += f"\n  ({sweep.n_targets - _TARGETS} more targets are in the report)"
+    if n_targets > _TARGETS:
+        scores += f"\n  ({n_targets - _TARGETS} more targets are in the report)"
     sections = [
-        "\n".join(paragraph(line, hang=2) for line in sweep.origin.summary),
+        "\n".join(paragraph(line, hang=2) for line in origin.summary),
         f"{paragraph(digest.choice_sentence(sweep))}\n{scores}",
     ]
 
-    shown = min(sweep.n_targets, 2)
+    shown = min(n_targets, 2)
     for target in range(shown):
         rows = [
             [
-                f"Largest effects on {printable(sweep.models.layout.target_label(target), 30)}",
+                f"Largest effects on {printable(path.layout.target_label(target), 30)}",
                 "coefficient",
                 "per sd",
                 "",
             ]
         ]
-        for each in digest.largest_coefficients(sweep, target, _COEFFICIENTS // shown)[1]:
+        for each in digest.largest_coefficients(sweep, origin, target, _COEFFICIENTS // shown)[1]:
             count = "" if each.rows is None else counted(each.rows, "row")
             rows.append([printable(each.name, 40), figure(each.value), figure(each.effect), count])
-        sections.append(aligned(rows if sweep.settings["standardize"] else [row[:2] + row[3:] for row in rows]))
+        sections.append(aligned(rows if sweep.method.standardize else [row[:2] + row[3:] for row in rows]))
     if sweep.notes:
         sections.append("\n".join(["Verdict", *(paragraph(note, "  - ") for note in sweep.notes)]))
     return "\n\n".join(sections)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset, default_collate
 
 from weightdecay.base.errors import InputError
-from weightdecay.data.arrays import as_numbers, in_memory
+from weightdecay.data.arrays import as_numbers, ceil_divide, in_memory
 from weightdecay.engines.nets.randomness import GENERATORS
 
 _RESIDENT_BYTES = 2**31  # tensors up to this size move to the device once
@@ -97,7 +97,7 @@ class Batches:
     def count(self) -> int:
         """Batches in an epoch."""
         if self.in_memory or not (_is_batches(self.source) or isinstance(self.source, IterableDataset)):
-            return -(-len(tensors_in(self.source)[0] if self.in_memory else self.source) // self.batch_size)
+            return ceil_divide(len(tensors_in(self.source)[0] if self.in_memory else self.source), self.batch_size)
         try:
             stated = len(self.source)
         except TypeError:

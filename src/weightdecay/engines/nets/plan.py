@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.threads import thread_count
-from weightdecay.engines.nets import watching
+from weightdecay.data.arrays import ceil_divide
 from weightdecay.engines.nets.batches import map_tensors, rows_in, tensors_in
-from weightdecay.engines.nets.copying import has_backward_hooks
+from weightdecay.engines.nets.copies import watching
+from weightdecay.engines.nets.copies.copying import has_backward_hooks
+from weightdecay.engines.nets.copies.single import Setup, Single
+from weightdecay.engines.nets.copies.stacked import Stacked
 from weightdecay.engines.nets.randomness import Randomness
 from weightdecay.engines.nets.scoring.evaluation import Scorer
-from weightdecay.engines.nets.single import Setup, Single
-from weightdecay.engines.nets.stacked import Stacked
 
 _STACKS_ON_CPU = 2**21  # bytes for one copy's training step; larger ones are faster alone, in a core's cache
 _CPU_STACK_BYTES = 2**28
@@ -80,8 +81,10 @@ def try_once(single: Single, setup: Setup, originals: Iterable[Tensor], batch: A
     sparse = {
         id(p) for p, gradient in zip(trainable, gradients, strict=False) if gradient is not None and gradient.is_sparse
     }
-    for name in (name for name, p in model.named_parameters() if id(p) in sparse and name in setup.decayed):
-        raise InputError(f"{name} has sparse gradients, which torch.optim can't decay. Leave it out with decay_filter.")
+    if names := [name for name, p in model.named_parameters() if id(p) in sparse and name in setup.decayed]:
+        raise InputError(
+            f"{names[0]} has sparse gradients, which torch.optim can't decay. Leave it out with decay_filter."
+        )
     single.set_training(False)
     with torch.no_grad():
         setup.task.evaluate(model, map_tensors(torch.clone, batch), nullcontext(), gives_count=None)
@@ -172,8 +175,8 @@ def plans(
         if device.type == "cuda"
         else _CPU_STACK_BYTES
     )
-    n_groups = -(-n_strengths // max(room // trial.step_bytes, 1))
-    stacked = Plan("stacked", group_size=-(-n_strengths // n_groups))
+    n_groups = ceil_divide(n_strengths, max(room // trial.step_bytes, 1))
+    stacked = Plan("stacked", group_size=ceil_divide(n_strengths, n_groups))
     pays = stacked.group_size > 2 and (small or not on_cpu)
     if strategy == "loop" or (strategy == "auto" and not pays):
         return [loop]
@@ -186,4 +189,4 @@ def plans(
         and exact_rate
         and not (trial.draws_in_python or trial.draws_in_torch or trial.has_python_state)
     )
-    return [replace(stacked, graphed=True)] * graphable + [stacked, loop]
+    return [replace(stacked, graphed=True), stacked, loop] if graphable else [stacked, loop]

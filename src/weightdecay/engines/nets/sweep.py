@@ -17,17 +17,19 @@ from weightdecay.base.errors import InputError
 from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback, evaluation_epochs
 from weightdecay.base.text import call_text, listing
+from weightdecay.data.arrays import ceil_divide
 from weightdecay.engines.nets import plan as planning
 from weightdecay.engines.nets.batches import make_batches, map_tensors
-from weightdecay.engines.nets.copying import copy_model, held_in_eval
+from weightdecay.engines.nets.copies.copying import copy_model, held_in_eval
+from weightdecay.engines.nets.copies.single import Setup, Single
 from weightdecay.engines.nets.groups import DecayFilter, param_groups
 from weightdecay.engines.nets.randomness import GENERATORS, Randomness, held_by
 from weightdecay.engines.nets.recipe import Recipe
 from weightdecay.engines.nets.runner import Runner
 from weightdecay.engines.nets.scoring.method import scorer_for
-from weightdecay.engines.nets.single import Setup, Single
 from weightdecay.engines.nets.task import Task
-from weightdecay.engines.nets.training import Course, KeptModels
+from weightdecay.engines.nets.training import Experiment, KeptModels
+from weightdecay.results.parts import Method
 from weightdecay.results.sweep import Sweep
 
 _EVALUATIONS = 20
@@ -80,11 +82,15 @@ def sweep_torch(
         device: Where to train. By default where the model is.
         callback: Called with a `Progress` event after each epoch; see `LivePlot` and `ProgressBar`.
     """
-    arguments = {name: value for name, value in locals().items() if name not in ("model", "train", "callback")}
+    data: dict[str, Any] = {"valid": valid, "loss": loss, "step": step, "eval_step": eval_step, "decays": decays}
+    rates = {"optimizer": optimizer, "optimizer_options": optimizer_options, "lr": lr, "lr_schedule": lr_schedule}
+    passes = {"epochs": epochs, "batch_size": batch_size, "shuffle": shuffle, "eval_every": eval_every}
+    rest = {"repeats": repeats, "metrics": metrics, "decay_filter": decay_filter, "strategy": strategy, "seed": seed}
+    call = call_text("sweep_torch", "model, train", data | rates | passes | rest, device=device)
     checks.one_of("strategy", strategy, ("auto", "stacked", "loop"))
     epochs, repeats = checks.whole_number("epochs", epochs), checks.whole_number("repeats", repeats)
     seed, batch_size = checks.whole_number("seed", seed, 0), checks.whole_number("batch_size", batch_size)
-    every = -(-epochs // _EVALUATIONS) if eval_every is None else checks.whole_number("eval_every", eval_every)
+    every = ceil_divide(epochs, _EVALUATIONS) if eval_every is None else checks.whole_number("eval_every", eval_every)
     grid, task = None if decays is None else checks.strengths(decays), Task.of(loss, step, eval_step, metrics)
     if task.metrics and valid is None:
         raise InputError("metrics are measured on held-out data, so they need valid=.")
@@ -129,11 +135,11 @@ def sweep_torch(
                 obstacle = planning.obstacle_to_stacking(setup, trial, batch, scorers[-1], randomness)
         del original, spare
         marks = evaluation_epochs(epochs, every)
-        course = Course(train_batches, valid_batches, grid, marks, bool(shuffle), randomness, seed, *scorers)
+        experiment = Experiment(train_batches, valid_batches, grid, marks, bool(shuffle), randomness, seed, *scorers)
         trained_bytes = sum(p.nbytes for p in template.parameters() if p.requires_grad)
         require_memory(len(grid) * trained_bytes, f"Keeping a model for each of {len(grid)} strengths")
 
-        runner = Runner(course, repeats, len(task.metrics), plans[-1:] if obstacle else plans, obstacle, callback)
+        runner = Runner(experiment, repeats, len(task.metrics), plans[-1:] if obstacle else plans, obstacle, callback)
         for repeat in range(repeats):
             if repeat and not isinstance(model, nn.Module):
                 with randomness.borrowed(seed + repeat):
@@ -145,23 +151,18 @@ def sweep_torch(
             f"The model can't be stacked, so its copies trained one at a time: {obstacle}",
             stacklevel=2,
         )
-    settings = {
-        "engine": "torch",
-        "strategy": runner.plans[0].strategy,
-        "optimizer": recipe.name,
-        "lr": recipe.lr,
-    }
-    settings |= {"epochs": epochs, "repeats": repeats, "seed": seed, "device": str(device)}
-    settings |= {"cuda_graphs": runner.plans[0].graphed} if device.type == "cuda" else {}
-    settings |= runner.reasons
+    details: dict[str, Any] = {"strategy": runner.plans[0].strategy, "optimizer": recipe.name, "lr": recipe.lr}
+    details |= {"epochs": epochs, "repeats": repeats, "seed": seed, "device": str(device)}
+    if device.type == "cuda":
+        details["cuda_graphs"] = runner.plans[0].graphed
     start = [parameter.detach() for name, parameter in template.named_parameters() if name in decayed]
     start_norm = math.hypot(*(float(weights.float().norm()) for weights in start))
+    notes = _held_note(template, setup.held_in_eval)
     return Sweep(
+        runs=runner.runs(recipe.lr, start_loss, start_norm),
+        scores=runner.scores(task.metrics),
         models=KeptModels(runner.models, device),
-        settings=settings,
-        data_notes=_held_note(template, setup.held_in_eval),
-        call=call_text("sweep_torch", "model, train", arguments),
-        **runner.sweep_fields(task.metrics, start_loss, start_norm),
+        method=Method(engine="torch", notes=notes, call=call, details=details | runner.reasons),
     )
 
 

@@ -14,19 +14,19 @@ from weightdecay.base.errors import InputError
 from weightdecay.base.threads import in_threads
 from weightdecay.data.arrays import slices
 from weightdecay.engines.nets.batches import Batches, tensors_in
-from weightdecay.engines.nets.copying import copy_model
+from weightdecay.engines.nets.copies.copying import copy_model
+from weightdecay.engines.nets.copies.single import Copies, Setup, Single
+from weightdecay.engines.nets.copies.stacked import Graphed, Stacked
+from weightdecay.engines.nets.copies.watching import NanWatcher
 from weightdecay.engines.nets.plan import Plan
 from weightdecay.engines.nets.randomness import Randomness
 from weightdecay.engines.nets.scoring.evaluation import Scorer
-from weightdecay.engines.nets.single import Copies, Setup, Single
-from weightdecay.engines.nets.stacked import Graphed, Stacked
-from weightdecay.engines.nets.watching import NanWatcher
 
 TRAIN_LOSS, NORM, VALID_LOSS = range(3)  # rows of the curves; the metrics follow
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class Experiment:
     """What all repeats share."""
 
     train: Batches
@@ -44,7 +44,7 @@ class Course:
 class Repeat:
     """Trains every strength from one start. `curves` is (quantities, evaluations, strengths), NaN until measured."""
 
-    course: Course
+    experiment: Experiment
     setup: Setup
     seed: int
     curves: np.ndarray
@@ -55,19 +55,19 @@ class Repeat:
     _stop: threading.Event = field(default_factory=threading.Event)
 
     def run(self, plan: Plan) -> None:
-        course, epochs = self.course, self.setup.recipe.epochs
-        groups = list(slices(len(course.decays), plan.group_size))
+        experiment, epochs = self.experiment, self.setup.recipe.epochs
+        groups = list(slices(len(experiment.decays), plan.group_size))
         self.curves[:] = np.nan
         with _one_thread_each() if plan.threads > 1 else nullcontext():
             for wave in (groups[part] for part in slices(len(groups), plan.threads)):
-                with course.randomness.borrowed(self.seed, reseed_callers=self.models is None):
+                with experiment.randomness.borrowed(self.seed, reseed_callers=self.models is None):
                     runs = [self._epochs(group, plan) for group in wave]
                     for epoch in range(1, epochs + 1):
                         self._advance(runs)
-                        with course.randomness.borrowed():
+                        with experiment.randomness.borrowed():
                             self.report(
                                 wave[0].start * epochs + (wave[-1].stop - wave[0].start) * epoch,
-                                epoch in course.marks,
+                                epoch in experiment.marks,
                             )
 
     def _advance(self, runs: list[Iterator[None]]) -> None:
@@ -82,24 +82,24 @@ class Repeat:
 
     def _epochs(self, group: slice, plan: Plan) -> Iterator[None]:
         """Pauses after each epoch."""
-        course, setup, decays = self.course, self.setup, self.course.decays[group]
+        experiment, setup, decays = self.experiment, self.setup, self.experiment.decays[group]
         copies: Copies
         if plan.strategy == "loop":
             copies = Single(setup, float(decays[0]))
         else:
             copies = (Graphed if plan.graphed else Stacked)(setup, decays)
-        order = torch.Generator().manual_seed(self.seed) if course.shuffle else None
+        order = torch.Generator().manual_seed(self.seed) if experiment.shuffle else None
 
         for epoch in range(setup.recipe.epochs):
             if epoch:
                 yield
             try:
                 copies.set_training(True)
-                for step, batch in enumerate(self._each(course.train, order)):
+                for step, batch in enumerate(self._each(experiment.train, order)):
                     copies.step(batch, setup.recipe.rate(epoch, step))
-                if epoch + 1 in course.marks:
+                if epoch + 1 in experiment.marks:
                     # Reading a loader draws numbers, and how often we evaluate must not change the training.
-                    with nullcontext() if plan.threads > 1 else course.randomness.borrowed(course.seed, True):
+                    with nullcontext() if plan.threads > 1 else experiment.randomness.borrowed(experiment.seed, True):
                         self._evaluate(copies, group, epoch + 1)
             except Exception:
                 # Some losses raise on NaN. That is one copy's divergence, and no reason to stop the others.
@@ -131,17 +131,17 @@ class Repeat:
         return watcher.seen
 
     def _evaluate(self, copies: Copies, group: slice, epoch: int) -> None:
-        course = self.course
+        experiment = self.experiment
         copies.set_training(False)
         decayed = [weights for name, weights in copies.parameters().items() if name in self.setup.decayed]
         norms = torch.stack([torch.linalg.vector_norm(w.reshape(len(w), -1), dim=1).cpu().double() for w in decayed])
-        rows = [course.train_scorer(copies, self._each(course.train)).loss, norms.norm(dim=0).numpy()]
-        if course.valid and course.valid_scorer:
-            scores = course.valid_scorer(copies, self._each(course.valid), by_row=epoch == course.marks[-1])
+        rows = [experiment.train_scorer(copies, self._each(experiment.train)).loss, norms.norm(dim=0).numpy()]
+        if experiment.valid and experiment.valid_scorer:
+            scores = experiment.valid_scorer(copies, self._each(experiment.valid), by_row=epoch == experiment.marks[-1])
             rows += [scores.loss, *scores.metrics]
             if scores.influence is not None:
                 self.influences.update(enumerate(scores.influence, group.start))
-        self.curves[:, course.marks.searchsorted(epoch), group] = rows
+        self.curves[:, experiment.marks.searchsorted(epoch), group] = rows
 
     def _shelved(self, model: nn.Module) -> nn.Module:
         """Off the card, and sharing with an earlier model the frozen weights that they have in common."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from weightdecay.base.devices import Array, host, is_sparse, like
 from weightdecay.data.arrays import LARGEST_VALUE
-from weightdecay.data.scaling import Centre, centre, column_squares, shares
+from weightdecay.data.scaling import Centre, centre, column_squares, merge, shares
 from weightdecay.data.source import Chunk
 from weightdecay.data.sparse import centre_sparse, scale_rows
 
@@ -26,13 +26,9 @@ class Means:
 
     def merged(self, other: "Means") -> tuple["Means", np.ndarray, np.ndarray]:
         """The joint means, and the one extra row (x, y) that accounts for the gap between the two parts."""
-        weight = self.weight + other.weight
-        heavy, light = (self, other) if self.weight >= other.weight else (other, self)
-        share = light.weight / weight
-        dx, dy = heavy.x.gap_to(light.x), heavy.y.gap_to(light.y)
-        joint = Means(self.count + other.count, weight, heavy.x.moved(share * dx), heavy.y.moved(share * dy))
-        root = (heavy.weight * share) ** 0.5
-        return joint, root * dx, root * dy
+        x, x_gap = merge(self.x, self.weight, other.x, other.weight)
+        y, y_gap = merge(self.y, self.weight, other.y, other.weight)
+        return Means(self.count + other.count, self.weight + other.weight, x, y), x_gap, y_gap
 
     def row(self) -> tuple[np.ndarray, np.ndarray]:
         """The extra row (x, y) that turns sums about the means into sums about zero."""

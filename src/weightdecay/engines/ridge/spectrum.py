@@ -37,7 +37,7 @@ class Options:
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class Standardization:
     """What was done to the columns before factorizing."""
 
     count: int  # rows of positive weight
@@ -59,38 +59,39 @@ class Hat:
 
 
 @dataclass(frozen=True, eq=False)
-class Path(LinearPath):
+class RidgePath(LinearPath):
     """The coefficients of strength a and target t are basis @ (z[:, t] * gain[:, a])."""
 
-    frame: Frame
+    scaling: Standardization
     basis: np.ndarray  # (p, k)
     z: np.ndarray  # (k, T)
     gain: np.ndarray  # (k, A)
 
     def parameters(self, index: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         coef = (self.z[:, targets] * self.gain[:, index]).T @ self.basis.T
-        return coef, self.frame.y.mean[targets] - coef @ self.frame.x.mean
+        return coef, self.scaling.y.mean[targets] - coef @ self.scaling.x.mean
 
     @staticmethod
-    def spanned(layout: Layout, frame: Frame, basis: np.ndarray, curves: np.ndarray) -> "Path":
+    def spanned(layout: Layout, scaling: Standardization, basis: np.ndarray, curves: np.ndarray) -> "RidgePath":
         """Each target in turn has K columns of `basis`, which `curves` (K, A) mix into its models."""
-        n_targets = len(frame.y.origin)
+        n_targets = len(scaling.y.origin)
         of_target = np.eye(n_targets).repeat(len(curves), axis=0)
-        return Path(layout, frame.scale, frame, basis, of_target, np.tile(curves, (n_targets, 1)))
+        return RidgePath(layout, scaling.scale, scaling, basis, of_target, np.tile(curves, (n_targets, 1)))
 
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    frame: Frame
+    scaling: Standardization
     s: np.ndarray  # (r,), positive
     z: np.ndarray  # (r, T)
     floor: np.ndarray  # (T,): the squared residuals that are left at α = 0
     basis: np.ndarray | Callable[[np.ndarray], np.ndarray]  # V/√s in the input's units, or a product with it
-    noise: float = 0.0  # how far the fast route's rounding can move an eigenvalue; 0 on the careful route
-    hat: Hat | None = None
+    noise: float | None = None  # how far rounding can move an eigenvalue, where only the largest are sure
+    hat: Hat | None = None  # from the wide routes, whose rows are in memory
 
     def error(self, alpha: float) -> float:
-        """The gate: a bound on the relative error of a fit with a penalty of at least `alpha`."""
+        """A bound on the relative error of a fast route's fit, with a penalty of at least `alpha`."""
+        assert self.noise is not None
         return self.noise / (self.s.min() + alpha) if len(self.s) else 0.0
 
     def gain(self, alphas: np.ndarray) -> np.ndarray:
@@ -105,25 +106,27 @@ class Spectrum:
         return self.floor[:, None] + (self.z**2).T @ (alphas / (self.s[:, None] + alphas)) ** 2
 
     def automatic_decays(self) -> np.ndarray:
-        low, high = (self.s.min(), self.s.max()) if len(self.s) else (self.frame.weight,) * 2
+        low, high = (self.s.min(), self.s.max()) if len(self.s) else (self.scaling.weight,) * 2
         exponents = np.linspace(np.log(low / 1000), np.log(high * 1000), GRID_SIZE)
-        return np.concatenate([[0.0], np.exp(exponents) / self.frame.weight])
+        return np.concatenate([[0.0], np.exp(exponents) / self.scaling.weight])
 
-    def path(self, alphas: np.ndarray, layout: Layout) -> Path:
+    def path(self, alphas: np.ndarray, layout: Layout) -> RidgePath:
         """Models for `alphas`, then one more with no coefficients at all, which serves as the baseline."""
-        frame, z, gain = self.frame, self.z, self.gain(np.append(alphas, np.inf))
+        scaling, z, gain = self.scaling, self.z, self.gain(np.append(alphas, np.inf))
         if not callable(self.basis):
-            return Path(layout, frame.scale, frame, self.basis, z, gain)
+            return RidgePath(layout, scaling.scale, scaling, self.basis, z, gain)
         rank, n_targets = z.shape
         narrow, curves = gain, np.eye(gain.shape[1])
-        if self.noise and len(frame.scale) * gain.size > WORTH_COMPRESSING:
+        if self.noise is not None and len(scaling.scale) * gain.size > WORTH_COMPRESSING:
             narrow, curves = few_curves(gain)
         count = n_targets * len(curves)
-        require_memory(16 * len(frame.scale) * min(rank, count), "Holding the coefficients")
+        require_memory(16 * len(scaling.scale) * min(rank, count), "Holding the coefficients")
         if rank <= count:
-            return Path(layout, frame.scale, frame, self.basis(np.eye(rank)), z, gain)
+            return RidgePath(layout, scaling.scale, scaling, self.basis(np.eye(rank)), z, gain)
         # The models span fewer directions than the data, so those become the basis.
-        return Path.spanned(layout, frame, self.basis((z[:, :, None] * narrow[:, None]).reshape(rank, count)), curves)
+        return RidgePath.spanned(
+            layout, scaling, self.basis((z[:, :, None] * narrow[:, None]).reshape(rank, count)), curves
+        )
 
 
 def few_curves(gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -38,7 +38,7 @@ def sweep_exact(
     """The exact minimum of mean((Xw + b - y)²)/2 + decay·‖w‖²/2, and its held-out loss, at every strength.
 
     Args:
-        X: (rows, features): an array, a DataFrame, a sparse matrix, a tensor, or a Dask array or frame.
+        X: (rows, features): an array, a DataFrame, a sparse matrix, a tensor, or a Dask array or scaling.
         y: (rows,) or (rows, targets).
         decays: The strengths. By default 0 and 100 others that span the data's spectrum.
         cv: "loo", a number of shuffled folds, a scikit-learn splitter, or pairs of row numbers. By default
@@ -76,14 +76,15 @@ def sweep_exact(
         fit_intercept=options.fit_intercept,
         seed=seed,
     )
-    return replace(solve(source, scheme, options, grid).sweep, call=call)
+    sweep = solve(source, scheme, options, grid).sweep
+    return replace(sweep, method=replace(sweep.method, call=call))
 
 
 def optimum_for(trained: Sweep, X: Any, y: Any, valid: Any) -> Sweep | None:
     """What an SGD sweep is heading for, unless that would cost more than the training did."""
     if min(X.shape) > _OPTIMUM_SIDE:
         return None
-    return sweep_exact(X, y, valid=valid, decays=trained.decays, standardize=trained.settings["standardize"])
+    return sweep_exact(X, y, valid=valid, decays=trained.decays, standardize=bool(trained.method.standardize))
 
 
 def make_source(X: Any, y: Any, sample_weight: Any, groups: Any, device: Any) -> Source:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from weightdecay.base.devices import Array, is_sparse
 from weightdecay.base.threads import in_threads, single_threaded_blas
 from weightdecay.data.arrays import Data, require_finite, row_chunks, slices
-from weightdecay.data.scaling import Centre, centre, column_squares, spread
+from weightdecay.data.scaling import Centre, Scatter, spread
 from weightdecay.data.sparse import centre_sparse, subtract_sparse
 
 Result = TypeVar("Result")
@@ -84,19 +86,9 @@ def over_parts(work: Callable[[np.ndarray], Result], X: np.ndarray) -> list[Resu
 
 
 def _means_and_spreads(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    origin = X[0].astype(np.float64)
-
-    def summarize(part: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
-        count, mean, squares = 0, np.zeros(len(origin)), np.zeros(len(origin))
-        for rows in row_chunks(part):
-            centred, middle = centre(part[rows])
-            gap = (middle.origin - origin) + middle.offset - mean
-            share = len(centred) / (count + len(centred))
-            squares += column_squares(centred) + count * share * gap**2
-            count, mean = count + len(centred), mean + share * gap
-        return count, mean, squares
+    def summarize(part: np.ndarray) -> Scatter:
+        return reduce(add, (Scatter.of(part[rows]) for rows in row_chunks(part)))
 
     with single_threaded_blas():
-        counts, means, squares = map(np.array, zip(*over_parts(summarize, X), strict=True))
-        mean = counts @ means / len(X)
-        return origin + mean, spread(squares.sum(axis=0) + counts @ (means - mean) ** 2, len(X))
+        total = reduce(add, over_parts(summarize, X))
+    return total.centre.mean, spread(total.squares, len(X))

@@ -50,7 +50,7 @@ def compiled(function: Callable[..., Any]) -> Any:
 def _padded(n_rows: int, like: np.ndarray) -> np.ndarray:
     """Zeroed rows as wide as those of `like`, each a whole number of aligned vectors."""
     lanes = VECTOR_BYTES // like.itemsize
-    width = -(-like.shape[1] // lanes) * lanes
+    width = (like.shape[1] + lanes - 1) // lanes * lanes
     flat = np.zeros(n_rows * width + lanes, like.dtype)
     skip = (VECTOR_BYTES - np.intp(flat.ctypes.data) % VECTOR_BYTES) // like.itemsize
     return flat[skip : skip + n_rows * width].reshape(n_rows, width)

@@ -6,14 +6,13 @@ import numpy as np
 
 from weightdecay.base.devices import is_sparse
 from weightdecay.base.progress import Callback, History, Progress, evaluation_epochs
-from weightdecay.base.threads import in_threads, thread_count
-from weightdecay.data.arrays import Data, slices
+from weightdecay.base.threads import in_threads, threads_for
+from weightdecay.data.arrays import Data, ceil_divide, slices
 from weightdecay.engines.sgd import sparse_kernel
 from weightdecay.engines.sgd.features import Features, read_only
 from weightdecay.engines.sgd.kernel import train_epochs
 from weightdecay.engines.sgd.simd import TILE
 
-_THREADED_WORK = 10**7  # multiply-adds; below this, waking a thread costs more than it saves
 _ROUND_WORK = 2 * 10**9  # between progress events
 _ROUND_CELLS = 2**20  # of batch orders or scores held at once
 _ORDER_STREAM = 1
@@ -113,8 +112,9 @@ class Trainer:
                 *shared, *(each[runs] for each in (self._lr, coef, bias, self._keep, self._target)), self._stop
             )
 
-        if len(orders) * self._epoch_work < _THREADED_WORK:
+        threads = threads_for(len(orders) * self._epoch_work)
+        if threads == 1 and len(orders) * self._epoch_work < _ROUND_WORK // 100:  # or Ctrl-C would have to wait
             return work(slice(None))
-        per_thread = -(-len(bias) // thread_count())
-        parts = list(slices(len(bias), -(-per_thread // TILE) * TILE))
+        per_thread = ceil_divide(len(bias), threads)
+        parts = list(slices(len(bias), ceil_divide(per_thread, TILE) * TILE))
         return np.concatenate(in_threads(work, parts, cancel=lambda: self._stop.fill(1)), axis=2)

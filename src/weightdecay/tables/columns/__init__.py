@@ -1,1 +1,1 @@
-"""A class for each type of column, and how a table's columns get their types."""
+"""A class for each type of column, with its parsing, its features and its entry in the model file."""

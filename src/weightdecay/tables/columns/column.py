@@ -86,6 +86,7 @@ class Amount(Column):
 def by_row(block: Block, name: str, text: Text, values: np.ndarray, complaint: str) -> np.ndarray:
     """From a value for each different cell to one for each row. A cell that is neither read nor empty is an error."""
     unread = np.isnan(values) & ~text.lexicon.missing
-    for position in np.flatnonzero(unread[text.codes])[:1] if unread.any() else ():
+    if unread.any() and unread[text.codes].any():
+        position = int(unread[text.codes].argmax())
         raise block.error(position, name, f"{text.word(position)[:60]!r} {complaint}")
     return values[text.codes]

@@ -28,7 +28,7 @@ class Date(Amount):
             return block.column(self.name)
         text = block.texts.get(self.name) or Text.of(pd.Series(block.column(self.name)))  # 20141013 is a number too
         days = text.lexicon.days(self.first_year)[self.date_order or DATE_ORDERS[0]]
-        order = f" in the order {self.date_order}; see --date-order." if self.date_order else "."
+        order = f" in the order {self.date_order}; see `date_order=`." if self.date_order else "."
         return by_row(block, self.name, text, days, f"is not a date{order}")
 
     def read_as(self, other: Self) -> Self:

@@ -156,7 +156,8 @@ def _columns(array: np.ndarray, chosen: list[int]) -> np.ndarray:
 
 def require_usable(block: Block, values: np.ndarray, names: Sequence[str]) -> None:
     """Empty cells pass."""
-    for row, column in np.argwhere(np.abs(values) >= LARGEST_VALUE)[:1]:
+    if len(unusable := np.argwhere(np.abs(values) >= LARGEST_VALUE)):
+        row, column = unusable[0]
         raise block.error(
             row, names[column], f"{values[row, column]:g} is not a usable number. Mend or empty the cell."
         )

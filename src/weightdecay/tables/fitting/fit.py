@@ -11,12 +11,10 @@ from weightdecay.base.files import PathLike, require_writable
 from weightdecay.base.progress import Callback
 from weightdecay.base.text import call_text
 from weightdecay.engines.ridge.solver import solve
-from weightdecay.engines.ridge.spectrum import Options, Path
-from weightdecay.results.selection import RULES
-from weightdecay.tables.fitting.prepare import Prepared
-from weightdecay.tables.fitting.result import OUTPUTS, TableFit, conclude
-from weightdecay.tables.fitting.testing import TestRows
-from weightdecay.tables.fitting.units import Units
+from weightdecay.engines.ridge.spectrum import Options
+from weightdecay.results.choice import RULES
+from weightdecay.tables.fitting.result import OUTPUTS, TableFit
+from weightdecay.tables.fitting.study import Study
 from weightdecay.tables.fitting.validation import validation
 from weightdecay.tables.read.options import ReadOptions
 
@@ -65,47 +63,41 @@ def fit_table(
     Returns:
         A `TableFit` with `.sweep`, `.model` and `.save(folder)`.
     """
-    call = _as_call(locals().copy())
+    columns = {"target": target, "weight": weight, "group": group, "time": time, "drop": drop}
+    columns |= {"categorical": categorical, "numeric": numeric, "verbatim": verbatim}
+    choices = {"decays": decays, "cv": cv, "per_target": per_target, "rule": rule, "copies": copies, "test": test}
+    engine = {"standardize": standardize, "seed": seed, "device": device, "cluster": cluster}
+    call = _as_call({"data": data} | columns | choices | engine | read_options)
     options = ReadOptions.of(read_options)
     grid = None if decays is None else checks.strengths(decays)
     checks.one_of("rule", rule, RULES)
     if time is not None and (group is not None or cv == "loo"):
-        raise InputError("--time makes its own folds, so it can't be combined with --group or --cv loo.")
+        raise InputError("`time=` makes its own folds, so it can't be combined with `group=` or `cv='loo'`.")
     if out is not None:
         require_writable(out, OUTPUTS, [data, test])
     device = None if device is None else exact_device(device)
     seed = checks.whole_number("seed", seed, 0)
-    columns = {"target": target, "weight": weight, "group": group, "time": time, "drop": drop}
-    columns |= {"categorical": categorical, "numeric": numeric, "verbatim": verbatim}
 
     with ExitStack() as stack:
         if cluster is not None:
             from weightdecay.data.cluster import connected
 
             stack.enter_context(connected(cluster))
-        prepared = Prepared.of(data, columns, options, test=test, on_cluster=cluster is not None, callback=callback)
-        units, encoder = Units(prepared, copies), prepared.schema.features
-        test_rows = None if test is None else TestRows(test, units)
-        held_out = validation(prepared, units, cv, seed)
+        study = Study.of(data, columns, options, copies, test, on_cluster=cluster is not None, callback=callback)
+        encoder, held_out = study.prepared.schema.features, validation(study.prepared, study.units, cv, seed)
         lone_rows = held_out.folds is None and any(1 in column.counts for column in encoder.categories.values())
         known = Options(bool(standardize), True, one_hot=encoder.one_hot, lone_rows=lone_rows)
-        sweep = solve(prepared.source(device, callback, held_out.weights), held_out.folds, known, grid).sweep
-        assert isinstance(sweep.models, Path)
-        if held_out.manner:
-            sweep.settings["validation"] += f", {held_out.manner}"
-        chosen = sweep.select(rule, per_target=per_target)
-        result = conclude(units, encoder, chosen, sweep.models.frame.y.mean, test_rows, call)
+        solution = solve(study.prepared.source(device, callback, held_out.weights), held_out.folds, known, grid)
+        chosen = solution.sweep.select(rule, per_target=per_target)
+        result = study.conclude(encoder, chosen, solution.target_means, call)
     if out is not None:
         result.save(out)
     return result
 
 
-def _as_call(arguments: dict[str, Any]) -> str:
-    defaults = (fit_table.__kwdefaults__ or {}) | {"callback": arguments["callback"], "out": arguments["out"]}
-    given = arguments.pop("read_options") | arguments
-    given = {
-        name: os.fspath(value) if isinstance(value, os.PathLike) else value
-        for name, value in given.items()
-        if value is not defaults.get(name)
-    }
-    return call_text("fit_table", "", given)
+def _as_call(given: dict[str, Any]) -> str:
+    """With the options that differ from their defaults."""
+    defaults = fit_table.__kwdefaults__ or {}
+    changed = {name: value for name, value in given.items() if value is not defaults.get(name)}
+    spelt = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in changed.items()}
+    return call_text("fit_table", "", spelt)

@@ -11,11 +11,11 @@ from weightdecay.base.progress import Callback
 from weightdecay.data.arrays import Layout, slices
 from weightdecay.data.copies import Fingerprints
 from weightdecay.data.source import Chunk, Source, StreamSource
-from weightdecay.engines.ridge.fitter import summary_rows
+from weightdecay.engines.ridge.summaries import summary_rows
 from weightdecay.tables.columns.encoder import Encoder
 from weightdecay.tables.columns.number import Number
-from weightdecay.tables.columns.roles import Roles
-from weightdecay.tables.columns.schema import Schema, infer, total_of_usable
+from weightdecay.tables.inference.roles import Roles
+from weightdecay.tables.inference.schema import Schema, infer, total_of_usable
 from weightdecay.tables.read.block import Block
 from weightdecay.tables.read.options import ReadOptions, as_list
 from weightdecay.tables.read.table import Table, blocks_of
@@ -37,8 +37,9 @@ class Reader:
         if self.weight is None:
             return None
         weights = self.weight.read(block)
-        for position in np.flatnonzero(~((weights >= 0) & np.isfinite(weights)))[:1]:
-            raise block.error(position, self.weight.name, "a weight must be a number, 0 or more.")
+        block.refuse(
+            ~((weights >= 0) & np.isfinite(weights)), self.weight.name, "a weight must be a number, 0 or more."
+        )
         return weights
 
     def fingerprints(self, block: Block) -> Fingerprints:
@@ -143,4 +144,6 @@ def layout_of(encoder: Encoder, roles: Roles) -> Layout:
 
 
 def staged(callback: Callback | None, stage: str) -> Callback | None:
-    return callback and (lambda progress: callback(replace(progress, stage=stage)))
+    if callback is None:
+        return None
+    return lambda progress: callback(replace(progress, stage=stage))

@@ -6,9 +6,9 @@ from weightdecay.base.text import counted, listing
 from weightdecay.tables.cells.numbers import SHORT_DURATION
 from weightdecay.tables.columns.date import Date
 from weightdecay.tables.columns.encoder import Encoder
-from weightdecay.tables.columns.kinds import EMPTY
 from weightdecay.tables.columns.number import Boolean, Number
 from weightdecay.tables.fitting.prepare import Prepared
+from weightdecay.tables.inference.kinds import EMPTY
 
 _MANY_COLUMNS = 200
 
@@ -51,7 +51,7 @@ def _types(prepared: Prepared) -> Iterator[str]:
     if any(facts.all_digits for facts in texts):
         yield "Took whole numbers such as 20141013 as dates (--numeric)."
     if times := [column for column in columns if isinstance(column, Number) and column.is_duration]:
-        named = [column.name + " (as h:mm)" * (column.unit == SHORT_DURATION) for column in times]
+        named = [column.name + (" (as h:mm)" if column.unit == SHORT_DURATION else "") for column in times]
         yield f"Read as seconds: {listing(named)} (--categorical)."
     if ticks := [column.name for column in columns if isinstance(column, Boolean) and column.ticked]:
         yield f"Took an empty cell as the opposite answer, in {listing(ticks)} (--drop)."

@@ -9,19 +9,20 @@ import numpy as np
 from weightdecay.base.errors import InputError
 from weightdecay.base.text import counted, figure
 from weightdecay.data.copies import Fingerprints
+from weightdecay.families.family import Family
 from weightdecay.results.tally import Tally, tally
 from weightdecay.tables.columns.encoder import Encoder, Surprises
-from weightdecay.tables.columns.matching import match
-from weightdecay.tables.columns.schema import require_rows, total_of_usable
 from weightdecay.tables.fitting.prepare import Reader
 from weightdecay.tables.fitting.units import Units
+from weightdecay.tables.inference.matching import match
+from weightdecay.tables.inference.schema import require_rows, total_of_usable
 from weightdecay.tables.model.model import TableModel, by_column
 from weightdecay.tables.read.block import Block
 from weightdecay.tables.read.names import name_key
 from weightdecay.tables.read.table import Table
 
 _CLEAR = 2  # standard errors
-_FAR_WORSE = 2.25  # times the held-out loss, which is 1.5 times its RMSE
+_FAR_WORSE = 1.5  # times another error
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,18 +33,18 @@ class TestResult:
     def __add__(self, other: "TestResult") -> "TestResult":
         return TestResult(self.losses + other.losses, self.surprises + other.surprises)
 
-    def notes(self, held_out_loss: float) -> list[str]:
+    def notes(self, family: Family, held_out_loss: np.ndarray) -> list[str]:
         """If the test rows belie the held-out error, that matters more than anything else."""
-        (loss, of_mean), se = self.losses.mean[-1], self.losses.standard_error()
+        (loss, baseline), se = self.losses.mean[-1], self.losses.standard_error()
         paired_se = self.losses.gain_standard_error(over=-1, count=1)
         if se is None or paired_se is None:
             return []
-        if loss - of_mean > _CLEAR * paired_se[0] or loss > _FAR_WORSE * of_mean:
-            r2 = f" (test R² {figure(1 - loss / of_mean)})" if of_mean else ""
-            finding = f"The model fails on the test rows: it is worse than predicting the mean{r2}."
-        elif loss - _CLEAR * se[-1, 0] > _FAR_WORSE * held_out_loss:
-            rmse = f"{figure(loss**0.5)} against {figure(held_out_loss**0.5)}"
-            finding = f"The model does far worse on the test rows than on held-out ones (RMSE {rmse})."
+        if loss - baseline > _CLEAR * paired_se[0] or family.error(loss) > _FAR_WORSE * family.error(baseline):
+            skill = f" (test {family.skill_name} {figure(float(family.skill(loss, baseline)))})" if baseline else ""
+            finding = f"The model fails on the test rows: it is worse than predicting {family.baseline_name}{skill}."
+        elif family.error(np.maximum(loss - _CLEAR * se[-1, 0], 0)) > _FAR_WORSE * family.error(held_out_loss):
+            errors = " against ".join(figure(float(family.error(each))) for each in (loss, held_out_loss))
+            finding = f"The model does far worse on the test rows than on held-out ones ({family.error_name} {errors})."
         else:
             return []
         if self.surprises.far:
@@ -89,7 +90,7 @@ class TestRows:
         if is_repeat.all():
             raise InputError(
                 f"Every row of the test table ({self._table.name}) is a copy of a training row, so it would only show "
-                "the training error. Give --test other rows, or use --copies apart."
+                "the training error. Give `test=` other rows, or use `copies='apart'`."
             )
         return ~is_repeat
 
@@ -113,8 +114,8 @@ class TestRows:
         block = block.take(counts)
         values, Y = model.encoder.values(block), self._reader.targets.values(block)
         surprises = model.encoder.surprises(block, values)
-        errors = np.stack([Y - model.intercept - model.encoder.times(values, model.coef), Y - mean])
-        return TestResult(tally([errors.transpose(2, 0, 1) ** 2], len(mean), self._reader.weights(block)), surprises)
+        losses = np.stack([model.family.losses(Y, each) for each in (model.predict_values(values), mean)])
+        return TestResult(tally([losses.transpose(2, 0, 1)], len(mean), self._reader.weights(block)), surprises)
 
     def notices(self, result: TestResult) -> list[str]:
         lines = [f"Scored {counted(result.losses.count, 'test row')}, which had no part in any choice."]

@@ -12,14 +12,12 @@ from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback
 from weightdecay.engines.ridge.sweep import optimum_for
 from weightdecay.engines.sgd.sweep import sweep_sgd
-from weightdecay.results.linear import StoredPath
-from weightdecay.results.selection import RULES
+from weightdecay.results.choice import RULES
 from weightdecay.tables.columns.encoder import Encoder
-from weightdecay.tables.columns.schema import require_rows
-from weightdecay.tables.fitting.prepare import Prepared, layout_of, staged
-from weightdecay.tables.fitting.result import TableFit, conclude
-from weightdecay.tables.fitting.testing import TestRows
-from weightdecay.tables.fitting.units import Units
+from weightdecay.tables.fitting.prepare import layout_of, staged
+from weightdecay.tables.fitting.result import TableFit
+from weightdecay.tables.fitting.study import Study
+from weightdecay.tables.inference.schema import require_rows
 from weightdecay.tables.read.block import Block
 from weightdecay.tables.read.options import ReadOptions
 
@@ -41,14 +39,13 @@ def train_table(
     """`columns` maps each option that gives columns a part to their names, and `training` goes to `sweep_sgd`."""
     checks.one_of("rule", rule, RULES)
     if not 0 < valid_fraction < 1:
-        raise InputError(f"--valid-fraction must lie between 0 and 1, not {valid_fraction:g}.")
-    prepared = Prepared.of(data, columns, options, test=test, callback=callback)
+        raise InputError(f"`valid_fraction=` must lie between 0 and 1, not {valid_fraction:g}.")
+    study = Study.of(data, columns, options, copies, test, callback=callback)
+    prepared, typed = study.prepared, study.prepared.schema.features
     require_rows(prepared.table, prepared.roles, prepared.schema.survey, least=3)
-    units, typed = Units(prepared, copies), prepared.schema.features
-    test_rows = None if test is None else TestRows(test, units)
     require_memory(24 * prepared.n_rows * len(typed.features), "Training on this table (fit can stream it)")
 
-    fitted, held_out = _split(units.of_rows, valid_fraction, checks.whole_number("seed", training["seed"], 0))
+    fitted, held_out = _split(study.units.of_rows, valid_fraction, checks.whole_number("seed", training["seed"], 0))
     values = prepared.column(typed.values)[fitted]
     encoder = Encoder([column.learnt_from(own) for column, own in zip(typed.columns, values.T, strict=True)])
     del values
@@ -57,13 +54,13 @@ def train_table(
 
     eval_every = max(checks.whole_number("epochs", training["epochs"]) // _EVALUATIONS, 1)
     sweep = sweep_sgd(X, Y, valid=valid, eval_every=eval_every, callback=staged(callback, "Training"), **training)
-    assert isinstance(sweep.models, StoredPath)
+    assert sweep.linear is not None
     sweep = replace(
         sweep,
-        models=replace(sweep.models, layout=layout_of(encoder, prepared.roles)),
+        models=replace(sweep.linear, layout=layout_of(encoder, prepared.roles)),
         optimum=optimum_for(sweep, X, Y, valid),
     )
-    return conclude(units, encoder, sweep.select(rule), Y.mean(axis=0), test_rows, "")
+    return study.conclude(encoder, sweep.select(rule), Y.mean(axis=0))
 
 
 def _features(encoder: Encoder, block: Block) -> np.ndarray:

@@ -27,7 +27,7 @@ class Units:
 
     def __post_init__(self) -> None:
         if self.given is not None:
-            one_of("--copies", self.given, COPIES)
+            one_of("`copies=`", self.given, COPIES)
 
     @property
     def are_known(self) -> bool:

@@ -1,6 +1,6 @@
 """Which rows `fit` holds out. No choice depends on the order of the rows, unless the user's own splitter does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -21,14 +21,15 @@ from weightdecay.tables.read.block import Block
 class Validation:
     folds: Folds | None  # None for leave-one-out
     weights: np.ndarray | None = None  # in place of the table's
-    manner: str = ""
 
 
 def validation(prepared: Prepared, units: Units, cv: Any, seed: int) -> Validation:
     roles, n_rows = prepared.roles, prepared.n_rows
     if prepared.schema.time is not None:
         times = prepared.column(partial(_times, prepared.schema.time))
-        return Validation(forward_folds(times, cv), manner=f"forward in {listing([prepared.schema.time.name])}")
+        return Validation(
+            replace(forward_folds(times, cv), manner=f"forward in {listing([prepared.schema.time.name])}")
+        )
     if roles.groups:
         groups = prepared.column(partial(_groups, roles.groups))
         by = (
@@ -36,7 +37,8 @@ def validation(prepared: Prepared, units: Units, cv: Any, seed: int) -> Validati
             if len(roles.groups) == 1
             else f"each combination of {listing(list(roles.groups))}"
         )
-        return Validation(make_folds(cv, n_rows, groups, seed, _targets(prepared, cv)), manner=f"grouped by {by}")
+        folds = make_folds(cv, n_rows, groups, seed, _targets(prepared, cv))
+        return Validation(replace(folds, manner=f"grouped by {by}"))
     if cv is None or (isinstance(cv, str) and cv == "loo"):
         return Validation(None, units.merged_weights())
     if isinstance(cv, Integral) and units.are_known:
@@ -68,8 +70,7 @@ def _targets(prepared: Prepared, cv: Any) -> np.ndarray | None:
 
 def _times(column: Amount, block: Block) -> np.ndarray:
     moments = column.read(block)
-    for position in np.flatnonzero(np.isnan(moments))[:1]:
-        raise block.error(position, column.name, "every row needs a time.")
+    block.refuse(np.isnan(moments), column.name, "every row needs a time.")
     return moments
 
 
@@ -78,8 +79,7 @@ def _groups(names: tuple[str, ...], block: Block) -> np.ndarray:
     for name in names:
         text = block.texts[name]
         keys = np.array([level_key(word) for word in text.lexicon.words], object)[text.codes]
-        for position in np.flatnonzero(keys == "")[:1]:
-            raise block.error(position, name, "every row needs a group.")
+        block.refuse(keys == "", name, "every row needs a group.")
         labels = keys if labels is None else labels + "\0" + keys
     assert labels is not None
     return labels

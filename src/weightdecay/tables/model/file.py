@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.files import PathLike
+from weightdecay.families.known import FAMILIES
 from weightdecay.tables.columns.category import Category
 from weightdecay.tables.columns.column import Column
 from weightdecay.tables.columns.date import Date
@@ -29,13 +30,15 @@ class Head:
 
     format: str = FORMAT
     version: int = VERSION
-    family: Literal["gaussian"]
+    family: str
     targets: list[str]
     decay: list[float]
     intercept: list[float]
     decimal: Literal[".", ","]
 
     def __post_init__(self) -> None:
+        if self.family not in FAMILIES:
+            raise ValueError(f"this release knows no family {self.family!r}")
         if not 0 < len(self.targets) == len(set(self.targets)) == len(self.decay) == len(self.intercept):
             raise ValueError("targets must be different, and each must have a decay and an intercept")
 

@@ -12,12 +12,14 @@ import pandas as pd
 
 from weightdecay.base.files import PathLike, whole_file
 from weightdecay.base.text import counted, listing
+from weightdecay.families.family import Family
+from weightdecay.families.known import FAMILIES
 from weightdecay.tables.columns.encoder import Encoder, Surprises
-from weightdecay.tables.columns.matching import match
-from weightdecay.tables.columns.roles import Roles
+from weightdecay.tables.inference.matching import match
+from weightdecay.tables.inference.roles import Roles
 from weightdecay.tables.model.file import Content, Head, read_content
 from weightdecay.tables.read.block import Block
-from weightdecay.tables.read.files import is_path
+from weightdecay.tables.read.formats.files import is_path
 from weightdecay.tables.read.options import ReadOptions
 from weightdecay.tables.read.table import Table
 
@@ -29,6 +31,7 @@ class TableModel:
     coef: np.ndarray  # (targets, features), in the table's units
     intercept: np.ndarray  # (targets,)
     decay: np.ndarray  # (targets,)
+    family: Family
     decimal: Any = "."  # the training table's mark
 
     @property
@@ -47,9 +50,12 @@ class TableModel:
             warnings.warn(notice, stacklevel=2)
         return pd.DataFrame(values, columns=self.targets, index=data.index if isinstance(data, pd.DataFrame) else None)
 
+    def predict_values(self, values: np.ndarray) -> np.ndarray:
+        return self.family.predict(self.encoder.times(values, self.coef) + self.intercept)
+
     def to_json(self) -> bytes:
         numbers = {"decay": self.decay.tolist(), "intercept": self.intercept.tolist()}
-        head = Head(family="gaussian", targets=self.targets, decimal=self.decimal, **numbers)
+        head = Head(family=self.family.name, targets=self.targets, decimal=self.decimal, **numbers)
         coef = [self.coef[:, start:stop].tolist() for start, stop in pairwise(self.encoder.starts.tolist())]
         return Content(head, list(self.encoder.columns), coef).to_json()
 
@@ -64,7 +70,7 @@ def load_model(path: PathLike) -> TableModel:
     head = content.head
     coef = [[value for rows in content.coef for value in rows[target]] for target in range(len(head.targets))]
     numbers = np.array(coef), np.array(head.intercept), np.array(head.decay)
-    return TableModel(Encoder(content.columns), head.targets, *numbers, head.decimal)
+    return TableModel(Encoder(content.columns), head.targets, *numbers, FAMILIES[head.family], head.decimal)
 
 
 class Predictions:
@@ -88,7 +94,7 @@ class Predictions:
             for block in self._table.blocks():
                 values = encoder.values(block)
                 self._surprises += encoder.surprises(block, values)
-                yield block, encoder.times(values, self._model.coef) + self._model.intercept
+                yield block, self._model.predict_values(values)
 
     def notices(self) -> list[str]:
         survey, found = self._matched.survey, self._surprises

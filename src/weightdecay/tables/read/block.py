@@ -89,7 +89,7 @@ class Block:
             dates=each(self.dates),
             durations=each(self.durations),
             declared=each(self.declared),
-            parsed_with=mark and ParsedWith(mark.mark, each(mark.shown), each(mark.unsure)),
+            parsed_with=None if mark is None else ParsedWith(mark.mark, each(mark.shown), each(mark.unsure)),
         )
 
     def where(self, position: int, column: str) -> str:
@@ -97,6 +97,11 @@ class Block:
 
     def error(self, position: int | np.integer, column: str, problem: str) -> InputError:
         return InputError(f"{self.where(int(position), column)}: {problem}")
+
+    def refuse(self, marked: np.ndarray, column: str, problem: str) -> None:
+        """Raise for the first of the marked rows, if there is any."""
+        if marked.any():
+            raise self.error(marked.argmax(), column, problem)
 
     @property
     def nbytes(self) -> int:

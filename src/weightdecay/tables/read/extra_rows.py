@@ -198,7 +198,7 @@ class Ledger:
         if add_up or (rare and len(rare) > min(rare[0].sums.n_filled, len(self.largest)) / 2):
             raise InputError(
                 f"{source}, row {min(rows.number for rows in labelled)}: this row looks like a total of other rows. "
-                "Remove such rows, or use --all-rows if they are data."
+                "Remove such rows, or use `all_rows=True` if they are data."
             )
 
 

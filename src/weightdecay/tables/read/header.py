@@ -56,7 +56,7 @@ def find_header(records: list[Record], wanted: Sequence[str], given: tuple[int, 
         return Header([(str(number + 1),) for number in range(max(_reach(row) for _, row in records))], last_line=0)
     if given:
         if given[-1] > records[-1][0]:
-            raise InputError(f"--header-row {given[-1]} is past the rows at the top of {source}.")
+            raise InputError(f"`header_row={given[-1]}` is past the rows at the top of {source}.")
         chosen = dict(next(record for record in records if record[0] >= line) for line in given)
         return Header(_joined(list(chosen.values())), max(chosen))
 
@@ -66,7 +66,7 @@ def find_header(records: list[Record], wanted: Sequence[str], given: tuple[int, 
     names_all = len(keys) > 2 and keys <= set(map(name_key, row))
     if not names_all and _is_like_data(row, [below for _, below in records[index + 1 :][:_ROWS_BELOW]]):
         raise InputError(
-            f"{source} seems to have no header: its first rows all look like data. Use --header-row 0, which names "
+            f"{source} seems to have no header: its first rows all look like data. Use `header_row=0`, which names "
             "the columns 1, 2 and so on. If a row does hold the names, give its number instead."
         )
     return Header([(cell,) for cell in row], line, _advice(records, index), skipped_titles=index)
@@ -140,5 +140,5 @@ def _advice(records: list[Record], index: int) -> str:
         pair, below = records[max(first, 0) : first + 2], records[first + 2 : first + 3]
         if len(pair) == 2 and all(holds_names(row) for _, row in pair) and below and not _is_all_words(below[0][1]):
             a, b = pair[0][0], pair[1][0]
-            return f"If the names fill rows {a} and {b}, --header-row {a} --header-row {b} joins them."
+            return f"If the names fill rows {a} and {b}, `header_row=[{a}, {b}]` joins them."
     return ""

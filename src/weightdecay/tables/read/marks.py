@@ -54,7 +54,9 @@ class Evidence:
     def of(block: Block, used: Collection[str]) -> "Evidence":
         columns = {name: _Column.of(text) for name, text in block.texts.items() if name in used}
         parsed = block.parsed_with
-        return Evidence(columns, parsed and ParsedWith(parsed.mark, parsed.shown, parsed.unsure.intersection(used)))
+        return Evidence(
+            columns, None if parsed is None else ParsedWith(parsed.mark, parsed.shown, parsed.unsure.intersection(used))
+        )
 
     def __add__(self, other: "Evidence") -> "Evidence":
         columns = self.columns | {name: self.columns.get(name, _Column()) + c for name, c in other.columns.items()}
@@ -128,7 +130,7 @@ class Judge:
             return mark
         raise InputError(
             f"{source}, column {name!r}: {min(column.doubtful.values())!r} may have a decimal mark or a thousands "
-            "separator. Say which mark is the decimal one: --decimal , or --decimal ."
+            "separator. Say which mark is the decimal one: `decimal=','` or `decimal='.'`"
         )
 
     def _shown_anywhere(self) -> set[str]:

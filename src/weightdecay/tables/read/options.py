@@ -38,14 +38,14 @@ class ReadOptions:
     @staticmethod
     def of(given: dict[str, Any]) -> "ReadOptions":
         known = [field.name for field in fields(ReadOptions)]
-        for name in given.keys() - known:
-            raise InputError(f"There is no option {name!r}. The options for reading are {', '.join(known)}.")
+        if unknown := sorted(given.keys() - known):
+            raise InputError(f"There is no option {unknown[0]!r}. The options for reading are {', '.join(known)}.")
         if given.get("decimal") is not None:
-            one_of("--decimal", given["decimal"], (".", ","))
+            one_of("`decimal=`", given["decimal"], (".", ","))
         if given.get("date_order") is not None:
-            one_of("--date-order", given["date_order"], DATE_ORDERS)
-        if given.get("first_year") is not None and whole_number("--first-year", given["first_year"], 1000) > 2900:
-            raise InputError(f"--first-year must be a year such as 1930, not {given['first_year']}.")
+            one_of("`date_order=`", given["date_order"], DATE_ORDERS)
+        if given.get("first_year") is not None and whole_number("`first_year=`", given["first_year"], 1000) > 2900:
+            raise InputError(f"`first_year=` must be a year such as 1930, not {given['first_year']}.")
         tidied: dict[str, Any] = {
             "separator": _separator(given.get("separator")),
             "header_row": _header_rows(given.get("header_row")),
@@ -56,14 +56,14 @@ class ReadOptions:
 
 def _separator(given: Any) -> str | None:
     if given is not None and given not in _SPELT_SEPARATORS and not re.fullmatch(r"[\x01\t\x1f !#-~]", str(given)):
-        raise InputError(f"--separator must be one ASCII character, tab or space, not {given!r}.")
+        raise InputError(f"`separator=` must be one ASCII character, tab or space, not {given!r}.")
     return _SPELT_SEPARATORS.get(given, given)
 
 
 def _header_rows(given: Any) -> tuple[int, ...]:
-    rows = sorted({whole_number("--header-row", row, 0) for row in as_list(given)})
+    rows = sorted({whole_number("`header_row=`", row, 0) for row in as_list(given)})
     if len(rows) > 1 and rows[0] == 0:
-        raise InputError("--header-row 0 says that there is no header, so it can't be given with other rows.")
+        raise InputError("`header_row=0` says that there is no header, so it can't be given with other rows.")
     return tuple(rows)
 
 

@@ -17,13 +17,13 @@ from weightdecay.data.arrays import slices
 from weightdecay.data.source import combine, total_of
 from weightdecay.tables.read.block import Block
 from weightdecay.tables.read.extra_rows import Ledger
-from weightdecay.tables.read.files import open_table
+from weightdecay.tables.read.formats.files import open_table
+from weightdecay.tables.read.formats.source import Piece
 from weightdecay.tables.read.marks import Evidence, Judge, Marks
 from weightdecay.tables.read.missing import emptied
 from weightdecay.tables.read.names import find_columns, name_key
 from weightdecay.tables.read.options import ReadOptions
 from weightdecay.tables.read.shelf import Shelf
-from weightdecay.tables.read.source import Piece
 
 PIECE_CELLS = 2**21
 # Once glibc has freed a block this large, it reuses smaller ones instead of mapping fresh pages for each piece.

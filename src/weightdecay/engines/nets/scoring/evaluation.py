@@ -12,11 +12,11 @@ from torch.nn import functional as F
 
 from weightdecay.base.errors import InputError
 from weightdecay.engines.nets.batches import map_tensors, rows_in, truth_of
+from weightdecay.engines.nets.copies.single import Copies
 from weightdecay.engines.nets.scoring.accuracy import Accuracy
 from weightdecay.engines.nets.scoring.joining import joined
 from weightdecay.engines.nets.scoring.metrics import WholeSet, on_host
 from weightdecay.engines.nets.scoring.terms import IGNORED, LossWatcher, Term
-from weightdecay.engines.nets.single import Copies
 from weightdecay.engines.nets.task import Task
 
 ASK_FOR_SHARES = (

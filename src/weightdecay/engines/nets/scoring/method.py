@@ -10,12 +10,12 @@ import torch
 from weightdecay.base.errors import InputError
 from weightdecay.base.machine import free_memory
 from weightdecay.engines.nets.batches import Batches, map_tensors, rows_in, tensors_in
+from weightdecay.engines.nets.copies.single import Single
 from weightdecay.engines.nets.scoring.accuracy import Accuracy, UseWatcher
 from weightdecay.engines.nets.scoring.evaluation import ASK_FOR_SHARES, Scorer, VaryingTermsError
 from weightdecay.engines.nets.scoring.joining import CannotJoinError, joined
 from weightdecay.engines.nets.scoring.metrics import SMALLER_OUTPUT
 from weightdecay.engines.nets.scoring.terms import IGNORED, LossWatcher
-from weightdecay.engines.nets.single import Single
 from weightdecay.engines.nets.task import Task
 
 _CHECKED_BATCHES = 3

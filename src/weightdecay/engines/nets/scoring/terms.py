@@ -84,7 +84,7 @@ class LossWatcher(TorchFunctionMode):
         if name in _UNCHANGED or (name in ("clamp", "clamp_min") and _is_plain_sum(mine)):  # clamped so as to divide
             return mine
         if name == "neg":
-            return mine and [term.times(-1) for term in mine]
+            return None if mine is None else [term.times(-1) for term in mine]
         if len(args) != 2 or any(value is not None for value in kwargs.values()):
             return None
         left, right = args

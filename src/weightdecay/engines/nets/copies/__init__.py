@@ -1,0 +1,1 @@
+"""Copies of the user's model: one at a time, or stacked."""

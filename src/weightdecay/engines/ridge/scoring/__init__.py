@@ -1,0 +1,1 @@
+"""Held-out losses of every strength, from the models that a route gives."""

@@ -1,0 +1,33 @@
+"""What the verdict, the pictures, the report and the tables ask of a loss."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+
+class Family(ABC):
+    """A loss for linear models. It links the sum η = Xw + b to a prediction."""
+
+    name: str  # in the model file
+    loss_name: str
+    short_loss_name: str
+    error_name: str  # of the loss as people read it
+    skill_name: str
+    baseline_name: str  # of what the model without features predicts
+    explanation: str  # of the error and the skill
+
+    @abstractmethod
+    def predict(self, eta: np.ndarray) -> np.ndarray:
+        """The inverse of the link."""
+
+    @abstractmethod
+    def losses(self, truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        """For each row, as `valid_loss` averages them."""
+
+    @abstractmethod
+    def error(self, loss: np.ndarray) -> np.ndarray:
+        """A mean loss as people read it."""
+
+    def skill(self, loss: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+        """The share of the baseline's loss that is removed, or NaN where it has none."""
+        return 1 - loss / np.where(baseline > 0, baseline, np.nan)

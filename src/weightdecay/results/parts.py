@@ -1,0 +1,74 @@
+"""What an engine hands to `Sweep`. Arrays have an entry for each of A runs, and some for each of T targets."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from weightdecay.base.progress import History
+from weightdecay.families.family import Family
+from weightdecay.results.linear import HeldOutSample
+from weightdecay.results.metrics import Metric
+
+_BLOW_UP = 100
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Runs:
+    """What was fitted, and how it ended on the training rows."""
+
+    decays: np.ndarray  # ascending
+    train_loss: np.ndarray
+    weight_norm: np.ndarray
+    diverged: np.ndarray
+    lrs: np.ndarray | None = None  # where there is training
+    dof: np.ndarray | None = None  # effective degrees of freedom, without the intercept
+    history: History | None = None
+
+
+def has_blown_up(loss: np.ndarray, natural_size: Any) -> np.ndarray:
+    """Marks losses that are not finite, or a hundred times the size that a stable run would have."""
+    return ~(loss <= _BLOW_UP * natural_size)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scores:
+    """How each run did on held-out data. Standard errors are None where there is nothing to take them over."""
+
+    loss: np.ndarray
+    se: np.ndarray | None = None
+    gain_se: np.ndarray | None = None  # of the paired difference from the weakest strength
+    mean_gain_se: np.ndarray | None = None  # and from the baseline
+    loss_by_target: np.ndarray | None = None  # (A, T)
+    se_by_target: np.ndarray | None = None
+    baseline_by_target: np.ndarray | None = None  # (T,): the loss of the model without features
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    sample: HeldOutSample | None = None
+    validation: str | None = None  # how rows were held out, in words
+
+    @property
+    def baseline(self) -> float | None:
+        return None if self.baseline_by_target is None else float(self.baseline_by_target.mean())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Method:
+    """How the runs were made."""
+
+    engine: str
+    family: Family | None = None  # None for a loss of the user's own
+    n_targets: int = 1
+    standardize: bool | None = None
+    is_wide: bool = False  # many models fit the rows exactly, and decay 0 gives the one of smallest norm
+    notes: tuple[str, ...] = ()  # findings about the input, which lead the verdict
+    call: str = ""  # Python that repeats the run
+    details: dict[str, Any] = field(default_factory=dict)  # only ever shown, as part of `Sweep.settings`
+
+    @property
+    def loss_name(self) -> str:
+        return "loss" if self.family is None else self.family.loss_name
+
+
+class Models(Protocol):
+    def model(self, index: np.ndarray) -> Any:
+        """The model of run `index[t]` for target t. A network has one target."""

@@ -1,0 +1,133 @@
+"""The verdict: plain sentences on how far to trust a sweep's choice."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from weightdecay.results.parts import Method, Runs, Scores
+
+_STILL_FALLING = 0.02  # of the loss, over the last quarter of training
+_NO_GAIN, _NOTABLE = 1e-3, 0.01  # of the loss
+_CLEAR = 2  # standard errors; one would be too few, because the best of many strengths was picked
+_NEGLIGIBLE = 1e-4  # of the loss's natural size
+
+
+@dataclass(frozen=True)
+class Winner:
+    """The run with the best pooled held-out score."""
+
+    index: int
+    by_loss: bool  # and not by a metric
+    speaks_for_all: bool  # no target has chosen otherwise
+
+
+def verdict(runs: Runs, scores: Scores | None, method: Method, winner: Winner | None) -> list[str]:
+    notes = [*method.notes, *_divergence(runs)]
+    if scores is not None and winner is not None:
+        useless = list(_no_better_than_baseline(scores, method, winner.index))
+        notes += [*useless, *_grid_edge(runs, winner.index, advise=not useless)]
+        if winner.by_loss and runs.decays[0] == 0:
+            if winner.speaks_for_all and len(runs.decays) > 1 and not runs.diverged[0]:
+                notes += _against_no_decay(runs, scores, method, winner.index)
+            notes += _stopping_early(runs, winner.index)
+    if not runs.diverged.all():
+        notes += _not_settled(runs, scores, int(runs.diverged.argmin()) if winner is None else winner.index)
+    return notes
+
+
+def all_diverged(runs: Runs) -> str:
+    return f"Training diverged at every strength with lr={_lowest_diverged_rate(runs):g}. Use a smaller lr."
+
+
+def _lowest_diverged_rate(runs: Runs) -> float:
+    assert runs.lrs is not None
+    return runs.lrs[runs.diverged].min()
+
+
+def _divergence(runs: Runs) -> Iterator[str]:
+    lost = runs.decays[runs.diverged]
+    if runs.diverged.all():
+        yield all_diverged(runs)
+    elif len(lost):
+        which = ", ".join(f"{decay:.3g}" for decay in lost)
+        if len(lost) > 3:
+            which = f"{lost[0]:.3g} to {lost[-1]:.3g} ({len(lost)} strengths)"
+        yield (
+            f"Training diverged at decay {which}, which can't be chosen. "
+            f"An lr below {_lowest_diverged_rate(runs):g} may hold it."
+        )
+
+
+def _no_better_than_baseline(scores: Scores, method: Method, best: int) -> Iterator[str]:
+    if scores.baseline is None or method.family is None:
+        return
+    gain = scores.baseline - scores.loss[best]
+    if gain <= (0 if scores.mean_gain_se is None else scores.mean_gain_se[best]):
+        margin = ", to within one standard error of the difference" if gain > 0 else ""
+        yield (
+            f"The best model is no better than predicting {method.family.baseline_name}{margin} "
+            f"(held-out {method.family.short_loss_name} {scores.loss[best]:.4g} against {scores.baseline:.4g})."
+        )
+
+
+def _grid_edge(runs: Runs, best: int, advise: bool) -> Iterator[str]:
+    last = len(runs.decays) - 1
+    if last == 0 or best not in (0, last) or runs.decays[best] == 0:
+        return
+    end, direction = ("lower", "weaker") if best == 0 else ("upper", "stronger")
+    advice = f" Try {direction} ones too." if advise else ""
+    yield f"The best decay, {runs.decays[best]:.3g}, is at the {end} edge of the grid.{advice}"
+
+
+def _against_no_decay(runs: Runs, scores: Scores, method: Method, best: int) -> Iterator[str]:
+    undecayed, se = scores.loss[0], scores.gain_se
+    gain = undecayed - scores.loss[best]
+    remark = " Decay 0 is here the smallest-norm fit, which is itself a regulariser." if method.is_wide else ""
+    if best == 0:
+        notable = max(_NOTABLE * abs(undecayed), _NEGLIGIBLE * (scores.baseline or 0))
+        if runs.diverged[1] or (se is not None and scores.loss[1] - undecayed > max(_CLEAR * se[1], notable)):
+            remark += f" The weakest decay tried, {runs.decays[1]:.3g}, is clearly too strong; a weaker one may help."
+        yield f"Decay does not help here: no decay has the lowest held-out loss.{remark}"
+    elif gain <= _NO_GAIN * abs(undecayed):
+        yield f"Decay makes no difference: its gain over no decay is under {_NO_GAIN:.1%} of the held-out loss.{remark}"
+    elif se is None:
+        yield "There is no standard error, so the gain over no decay may be noise. More held-out rows would tell."
+    elif gain <= _CLEAR * se[best]:
+        yield (
+            "Decay makes no clear difference: the best strength can't be told apart from no decay, "
+            f"since its gain is within {_CLEAR} standard errors.{remark}"
+        )
+    elif scores.se is None:
+        yield "With one seed, the gain over no decay may be the luck of that run. Repeats would tell."
+
+
+def _stopping_early(runs: Runs, best: int) -> Iterator[str]:
+    history = runs.history
+    if history is None or history.valid_loss is None:
+        return
+    undecayed, chosen = history.valid_loss[:, 0], history.valid_loss[-1, best]
+    early = int(np.where(np.isnan(undecayed), np.inf, undecayed).argmin())
+    if undecayed[early] < chosen - _NOTABLE * abs(chosen):
+        yield (
+            f"Stopping early beats decay here: with no decay, the held-out loss was {undecayed[early]:.4g} after epoch "
+            f"{history.epochs[early]}, and the best strength ends at {chosen:.4g}."
+        )
+
+
+def _not_settled(runs: Runs, scores: Scores | None, index: int) -> Iterator[str]:
+    history = runs.history
+    if history is None or len(history.epochs) < 2:
+        return
+    start = min(len(history.epochs) * 3 // 4, len(history.epochs) - 2)
+    curve = history.train_loss[:, index]
+    tail = curve[start:]
+    drop = tail[0] - tail[-1]
+    # A settled run jitters, so its net drop is a small part of the distance that it travels.
+    steady = drop >= 0.8 * np.abs(np.diff(tail)).sum()
+    size = curve[0] if scores is None or scores.baseline is None else scores.baseline
+    if steady and drop > max(_STILL_FALLING * abs(tail[0]), _NEGLIGIBLE * abs(size)) and tail[0] > 0:
+        yield (
+            f"Training has not settled at decay {runs.decays[index]:.3g}: the training loss fell another "
+            f"{drop / tail[0]:.0%} after epoch {history.epochs[start]}. More epochs may change the choice."
+        )

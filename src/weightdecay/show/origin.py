@@ -1,0 +1,25 @@
+"""What a sweep on a table knows beyond the numbers, for the terminal and the report."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class TestScore:
+    """Mean losses by target, on rows that had no part in any choice."""
+
+    loss: np.ndarray
+    baseline: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    name: str
+    n_rows: int
+    summary: list[str]  # what was read, filled and left out, in sentences
+    treatments: list[tuple[str, str]]  # each column, and what was done to it
+    level_rows: dict[str, int]  # for a feature that stands for a level, the rows that have it
+    left_out: dict[str, str]  # each column that was not used, and why
+    command: str
+    test: TestScore | None = None

@@ -1,0 +1,53 @@
+"""How any sweep prints, in a terminal or a notebook."""
+
+import html
+
+import numpy as np
+
+from weightdecay.base.text import counted
+from weightdecay.results.sweep import Sweep
+
+_SHOWN_ROWS = 12
+
+
+def shown_index(sweep: Sweep, target: int = 0) -> int:
+    """The strength that pictures and tables describe: the chosen one, or else the weakest usable one."""
+    return int(sweep.diverged.argmin() if sweep.best_index is None else sweep.best_index[target])
+
+
+def strength_table(sweep: Sweep, most: int = _SHOWN_ROWS) -> list[list[str]]:
+    """A header and about `most` rows as text: evenly spread strengths, and the chosen one."""
+    columns = sweep.columns()
+    chosen, diverged = columns.pop("chosen"), columns.pop("diverged")
+    spread = np.linspace(0, len(sweep.decays) - 1, most).round().astype(int)
+    table = [[*columns, ""]]
+    for index in np.union1d(spread, np.flatnonzero(chosen)[:most]):
+        cells = [f"{values[index]:.{6 if name == 'decay' else 4}g}" for name, values in columns.items()]
+        table.append([*cells, "chosen" if chosen[index] else "diverged" if diverged[index] else ""])
+    return table
+
+
+def _headline(sweep: Sweep) -> str:
+    text, choice = f"Sweep of {counted(len(sweep.decays), 'strength')} ({sweep.method.engine})", sweep.choice
+    if sweep.best_index is None:
+        return f"{text}: none chosen"
+    chosen = "one decay per target" if choice.per_target else f"best decay {sweep.best_decay:g}"
+    return f"{text}: {chosen} (rule {choice.rule}, by the {choice.criterion})"
+
+
+def as_text(sweep: Sweep) -> str:
+    table = strength_table(sweep)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in table]
+    if len(table) - 1 < len(sweep.decays):
+        lines.append(f"({len(table) - 1} rows shown; to_frame() has all)")
+    return "\n".join([_headline(sweep), *lines, *(f"Note: {note}" for note in sweep.notes)])
+
+
+def as_html(sweep: Sweep) -> str:
+    def wrap(tag: str, texts: list[str]) -> str:
+        return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+    header, *rows = strength_table(sweep)
+    body = "".join(f"<tr>{wrap('td', row)}</tr>" for row in rows)
+    return f"{wrap('p', [_headline(sweep)])}<table><tr>{wrap('th', header)}</tr>{body}</table>{wrap('p', sweep.notes)}"

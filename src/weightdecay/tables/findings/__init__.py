@@ -1,0 +1,1 @@
+"""Warnings about the table itself, which lead the verdict."""

@@ -1,0 +1,210 @@
+"""Every column's type and part, decided once from the whole table."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from weightdecay.base.errors import InputError
+from weightdecay.base.text import counted
+from weightdecay.tables.cells.dates import COMPACT_RANGE, FIRST_YEAR
+from weightdecay.tables.columns.category import Category
+from weightdecay.tables.columns.column import Amount, Column
+from weightdecay.tables.columns.date import Date
+from weightdecay.tables.columns.encoder import Encoder
+from weightdecay.tables.columns.number import Boolean, Number
+from weightdecay.tables.inference import naming
+from weightdecay.tables.inference.distinct import Distinct
+from weightdecay.tables.inference.kinds import CONSTANT, EMPTY, IDENTIFIER, ROW_NUMBER, Typist
+from weightdecay.tables.inference.measures import Measures
+from weightdecay.tables.inference.roles import Roles
+from weightdecay.tables.inference.sentinels import require_no_sentinels
+from weightdecay.tables.inference.survey import Survey
+from weightdecay.tables.read.block import Block
+from weightdecay.tables.read.names import is_index
+from weightdecay.tables.read.table import Table
+
+_SHORTEST_COUNT = 20  # rows; fewer could well be a measured 1, 2, 3
+_NEARLY_ALL = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    survey: Survey
+    features: Encoder
+    targets: Encoder
+    weight: Number | None
+    time: Amount | None
+    left_out: dict[str, str]  # name → reason
+    n_empty: dict[str, int]  # of the cells that are filled with the mean
+    labels: dict[str, Distinct]  # of the columns that may say which rows belong together
+    respelt: list[str] = field(default_factory=list)
+    mixed_units: list[str] = field(default_factory=list)
+
+
+def infer(table: Table, roles: Roles) -> Schema:
+    """Two passes: one over the cells' text, for the types, and one over the values that those types give."""
+    parts = roles.parts()
+    forced = roles.categorical | roles.numeric | roles.verbatim
+    names = [name for name in table.names if name not in parts or name == roles.time]
+    index_like = [name for name in names if is_index(name) and name not in forced and name != roles.time]
+    names = [name for name in names if name not in index_like]
+    codes = [name for name in names if naming.is_code_name(name) and name not in roles.numeric]
+    table.read_as_text({*roles.categorical, *roles.verbatim, *roles.groups, *codes})
+    used = frozenset({*names, *roles.targets, *filter(None, [roles.weight])})
+
+    while True:
+        survey = table.survey(partial(Survey.of, roles, used, table.options.first_year or FIRST_YEAR), used)
+        require_rows(table, roles, survey)
+        if table.read_as_text(survey.mixed()):
+            continue
+        typist = Typist(survey, roles, table.options, table.source)
+        targets = [typist.target(name) for name in roles.targets]
+        kinds = {name: typist.feature(name) for name in names}
+        amounts = Encoder([*targets, *(kind for kind in kinds.values() if isinstance(kind, Amount))])
+        named = [index for index, name in enumerate(amounts.names) if naming.may_name_groups(name)]
+        total = partial(total_of_usable, table, roles)
+        measures = total(partial(Measures.of, amounts, named, survey.n_read))
+        if not table.read_as_text(_may_be_dates(amounts, measures) - roles.numeric - set(roles.targets)):
+            break
+
+    time = _time(kinds, roles, survey, table.source)
+    _require_varied_targets(amounts.names[: len(targets)], measures, survey, table.source)
+    measured = _Measured(measures, survey)
+    for index, column in list(amounts.amounts.items())[len(targets) :]:
+        kinds[column.name] = measured.settled(column, index, column.name in forced)
+    _keep_a_lone_count(kinds, amounts, measured, parts)
+    kept = {name for name, kind in kinds.items() if isinstance(kind, Number)} | set(roles.targets)
+    checked = [i for i, name in enumerate(amounts.names) if name in kept and name not in roles.numeric]
+    require_no_sentinels(amounts, checked, measures, total, table.source)
+
+    kinds = dict.fromkeys(index_like, ROW_NUMBER) | {name: kind for name, kind in kinds.items() if name not in parts}
+    columns = [
+        replace(kind, missing=table.missing[name]) if name in table.missing else kind
+        for name, kind in kinds.items()
+        if isinstance(kind, Column)
+    ]
+    left_out = {name: kind for name, kind in kinds.items() if isinstance(kind, str)}
+    features = Encoder(columns)
+    _require_features(features, left_out, table.source)
+    gaps = dict(zip(amounts.names, (survey.n_rows - measures.count).tolist(), strict=True))
+    labels = {amounts.names[index]: measures.distinct[index] for index in named if measures.whole[index]}
+    labels |= {
+        name: facts.distinct
+        for name, facts in survey.texts.items()
+        if name not in amounts.names and (naming.may_name_groups(name) or left_out.get(name) == IDENTIFIER)
+    }
+    return Schema(
+        survey,
+        features,
+        Encoder([measured.with_range(column, index) for index, column in enumerate(targets)]),
+        typist.number(roles.weight) if roles.weight else None,
+        time,
+        left_out,
+        {c.name: gaps[c.name] for c in features.amounts.values() if gaps[c.name] and not getattr(c, "ticked", False)},
+        {name: labels[name] for name in table.names if name in labels and name not in parts},
+        typist.respelt,
+        typist.mixed_units,
+    )
+
+
+def total_of_usable(table: Table, roles: Roles, work: Callable[[Block], Any]) -> Any:
+    return table.total(partial(_on_usable, roles, work))
+
+
+def _on_usable(roles: Roles, work: Callable[[Block], Any], block: Block) -> Any:
+    usable = roles.with_targets(block)
+    return work(usable) if len(usable) else None
+
+
+@dataclass(frozen=True)
+class _Measured:
+    measures: Measures
+    survey: Survey
+
+    def settled(self, column: Amount, index: int, forced: bool) -> Amount | str:
+        """The column with its fill and range, or the reason to leave it out."""
+        found = self.measures
+        count, low, high = int(found.count[index]), float(found.low[index]), float(found.high[index])
+        is_plain = type(column) is Number and not column.unit and not forced and found.whole[index]
+        if low == high == 1 and count < self.survey.n_rows and type(column) is Number and not forced:
+            return Boolean(name=column.name, ticked=True, fill=0.0, range=(0.0, 1.0))
+        if low >= high:
+            return CONSTANT if count else EMPTY
+        if (
+            is_plain
+            and high - low > 1
+            and (naming.is_id_name(column.name) or naming.names_a_unit_of_study(column.name))
+        ):
+            return IDENTIFIER
+        if is_plain and self._counts_the_rows(index):
+            return ROW_NUMBER
+        return self.with_range(column, index)
+
+    def with_range(self, column: Amount, index: int) -> Amount:
+        found = self.measures
+        return column.with_facts(found.total[index] / found.count[index], found.low[index], found.high[index])
+
+    def _counts_the_rows(self, index: int) -> bool:
+        """From 0 or 1, in any order. Rows without a target may have taken some of the numbers with them."""
+        distinct, n_read, n_rows = self.measures.distinct.get(index), self.survey.n_read, self.survey.n_rows
+        if distinct is None or distinct.n_cells < n_rows or n_read < _SHORTEST_COUNT or n_rows < n_read / 2:
+            return False
+        return distinct.count >= (n_rows if n_rows < 8192 else _NEARLY_ALL * n_rows)
+
+
+def _keep_a_lone_count(kinds: dict[str, Any], amounts: Encoder, measured: _Measured, parts: dict[str, str]) -> None:
+    """A table's only feature is not its index."""
+    if not any(isinstance(kind, Column) for name, kind in kinds.items() if name not in parts):
+        for index, column in amounts.amounts.items():
+            if kinds.get(column.name) == ROW_NUMBER:
+                kinds[column.name] = measured.with_range(column, index)
+
+
+def _may_be_dates(amounts: Encoder, measures: Measures) -> set[str]:
+    """Whole numbers such as 20141013. Only their text can tell."""
+    inside = (
+        measures.whole & (measures.count > 0) & (measures.low >= COMPACT_RANGE[0]) & (measures.high <= COMPACT_RANGE[1])
+    )
+    return {amounts.names[index] for index in np.flatnonzero(inside).tolist() if type(amounts.columns[index]) is Number}
+
+
+def _time(kinds: dict[str, Any], roles: Roles, survey: Survey, source: str) -> Amount | None:
+    if roles.time is None:
+        return None
+    if not isinstance(kinds[roles.time], Number | Date):
+        stray = survey.texts[roles.time].readings["number"].stray
+        where = f"{stray.where} ({stray.text!r})" if stray else f"{source}, column {roles.time!r}"
+        raise InputError(f"{where}: `time=` needs dates or numbers, and this is other text.")
+    return kinds[roles.time]
+
+
+def require_rows(table: Table, roles: Roles, survey: Survey | None, least: int = 2) -> None:
+    if survey is None or survey.n_read == 0:
+        raise InputError(f"{table.source} has no rows under its header.")
+    if survey.n_rows < least:
+        targets = " and ".join(map(repr, roles.targets[:5]))
+        needed = f"at least {counted(least, 'row')} with a value for {targets}"
+        raise InputError(f"{table.source} needs {needed}, and has {survey.n_rows}.")
+
+
+def _require_varied_targets(names: list[str], measures: Measures, survey: Survey, source: str) -> None:
+    for index, name in enumerate(names):
+        if measures.low[index] == measures.high[index] == 1 and survey.n_rows < survey.n_read:
+            raise InputError(
+                f"{source}, column {name!r}: every cell is yes or empty, and rows with an empty target are dropped. "
+                "If an empty cell means no, write 0 or no in it."
+            )
+
+
+def _require_features(features: Encoder, left_out: dict[str, str], source: str) -> None:
+    if not features.columns:
+        reasons = ", ".join(f"{name} ({reason})" for name, reason in list(left_out.items())[:8])
+        raise InputError(f"{source} has no column to predict from." + (f" Left out: {reasons}." if reasons else ""))
+    if any(isinstance(column, Category) for column in features.columns):
+        ((clash, count),) = Counter(features.features).most_common(1)
+        if count > 1:
+            raise InputError(f"{source}: {clash!r} names both a column and a level of another. Rename one of them.")
