@@ -63,7 +63,7 @@ def test_frames_whose_rows_move(move, files):
     assert_allclose(sweep_exact(whole[:, :3], whole[:, 3], decays=[0.01]).valid_loss, EXPECTED.valid_loss)
 
 
-@pytest.mark.parametrize("move", [name for name in MOVES if name != "repartition"])
+@pytest.mark.parametrize("move", [name for name in MOVES if name not in ("repartition", "merge", "broadcast merge")])
 def test_inputs_with_plans_of_their_own_are_refused(move):
     frame = MOVES[move](dd.from_pandas(FRAME, npartitions=4))
     X, y = frame[FEATURES], frame.y
@@ -73,6 +73,7 @@ def test_inputs_with_plans_of_their_own_are_refused(move):
         lambda: sweep_exact(X, y.compute().to_numpy()),
         lambda: sweep_exact(X, y, groups=frame.a > 0),
         lambda: sweep_sgd(X.values, y.values),
+        lambda: sweep_exact(X.persist(), y),
     ):
         with pytest.raises(ValueError, match=r"frame\.persist"):
             call()
@@ -111,3 +112,16 @@ def test_a_dask_arrays_name_is_no_columns(tmp_path):
     sweep = sweep_exact(X, y, decays=[0.01])
     assert "x2" in report(sweep, tmp_path / "r.html").read_text("utf-8")
     assert_allclose(sweep.model().predict(FRAME[FEATURES]), EXPECTED.model().predict(FRAME[FEATURES]))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frame: frame.assign(a=(frame.a - frame.a.mean()) / frame.a.std()),
+        lambda frame: frame.merge(pd.DataFrame({"key": np.arange(40), "other": 1.0}), on="key"),
+    ],
+    ids=["scaled", "looked up"],
+)
+def test_rows_that_stay_in_their_partitions_need_no_persisting(change):
+    frame = change(dd.from_pandas(FRAME, npartitions=4))
+    assert_allclose(sweep_exact(frame[FEATURES].values, frame.y.values, decays=[0.01]).valid_loss, EXPECTED.valid_loss)

@@ -252,3 +252,13 @@ def test_a_local_cluster_leaves_the_environment_alone(tmp_path):
     before = dict(os.environ)
     assert_same_fit(fit_table(tmp_path / "t.csv", "price", cluster="local"), fit_table(houses(), "price"))
     assert os.environ == before
+
+
+def test_a_frame_that_a_cluster_holds(cluster):
+    X, Y, _ = thin(300, 3)
+    groups = np.arange(300) % 7
+    with Client(cluster):
+        frame = dd.from_pandas(pd.DataFrame(X).add_prefix("x").assign(y=Y[:, 0], g=groups), npartitions=4)
+        frame = frame.sort_values("g").persist()
+        found = sweep_exact(frame[["x1", "x2"]].values, frame.y.values, groups=frame.g)
+    assert_same(found, sweep_exact(X[:, 1:], Y[:, 0], groups=groups))

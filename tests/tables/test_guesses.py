@@ -1,5 +1,6 @@
 """A guess never overrules the data or the user, and is named when it acts."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -139,6 +140,7 @@ def test_a_sentinel(run):
         ([*np.linspace(1, 2, 20), 500], 500),
         ([0, *range(1950, 1970)], None),
         ([1, 10, 100], None),
+        ([4.99, 9.99, 19.99, 99.99], None),
         ([-1, 0, 1], None),
         ([*range(18, 100, 9)], None),
     ],
@@ -219,3 +221,47 @@ def test_real_files(run, shared):
     assert run(*crime, "--header-row", 4, "--header-row", 5, "--missing", "*", "--json").json["n_rows"] > 190
     claims = run("fit", shared("data/SingaporeAuto.csv"), "--target", "Clm_Count")
     assert "no better than" not in claims.out and "chance can explain" in claims.out
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pd.Series([10001, 10002, 60601, None] * 30, name="zip"),
+        pd.Series([20190105, 20190220, 20201231, None] * 30, name="day"),
+        pd.Series([1, 2, 3, None] * 30, name="c", dtype=float).astype("category"),
+        pd.Series(pd.to_datetime(["2020-01-01", "2020-02-01", "2020-03-01"] * 40), name="c").astype("category"),
+    ],
+)
+def test_a_model_of_a_frame_reads_what_pandas_writes_of_it(cells, tmp_path):
+    frame = PLAIN.join(cells)
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    model = fit_table(frame, "y").model
+    with warnings.catch_warnings(action="ignore"):
+        assert_allclose(model.predict(tmp_path / "t.csv"), model.predict(frame))
+    if cells.dtype != "category":
+        assert fit_table(tmp_path / "t.csv", "y").model.encoder.columns == model.encoder.columns
+
+
+@pytest.mark.parametrize(
+    ("trained", "later"),
+    [([0, 30, 60], "20%"), (["0%", "30%", "59%"], 40), (["5:00", "7:30"], "0:05:00"), (["9:00", "14:00"], 14)],
+)
+def test_later_cells_in_another_form(trained, later):
+    with refused("Write it as they were"):
+        with_column(trained).model.predict(pd.DataFrame({"x": [0], "c": [later]}))
+
+
+def test_what_is_no_total_and_what_is():
+    brands = PLAIN.abs().assign(brand=["Colgate Total", "Crest", "Aim"] * 40)
+    brands.loc[::3, ["x", "y"]] *= 1.3
+    small = pd.DataFrame({"dose": [10, 20, 20, 50], "vol": [1, 2, 2, 5], "y": [3.1, 4.9, 5.2, 9.7]})
+    summed = pd.concat([brands, pd.DataFrame({"y": [brands.y.sum()]})])
+    assert [fit_table(frame, "y").origin.n_rows for frame in (brands, small, summed)] == [120, 4, 120]
+
+
+def test_a_folder_says_why_it_skips_a_file_and_a_series_is_no_table(tmp_path):
+    PLAIN.to_csv(tmp_path / "a.csv", index=False)
+    PLAIN.rename(columns={"x": "größe"}).to_csv(tmp_path / "b.txt", index=False, encoding="cp1252")
+    assert "b.txt is not UTF-8 text" in said(fit_table(tmp_path, "y"))
+    with refused("not Series"):
+        fit_table(PLAIN.y, "y")

@@ -162,3 +162,16 @@ def test_following_the_advice_does_no_harm(seed, run):
 def test_runs_with_different_features_share_their_folds():
     with_all, with_fewer = (fit_table(noise(200, 3), "y", cv=5, drop=drop).sweep for drop in (None, "x2"))
     assert with_all.baseline_loss == pytest.approx(with_fewer.baseline_loss, rel=1e-12)
+
+
+@pytest.mark.parametrize("option", ["group", "time"])
+def test_copies_in_other_groups_or_at_other_times(option):
+    twice = pd.concat([noise(100, 150)] * 2).assign(label=np.random.default_rng(0).permutation(200) // 2)
+    sweep = fit_table(twice, "y", **{option: "label"}).sweep
+    assert sweep.valid_loss.min() > 0.9 * sweep.baseline_loss
+
+
+def test_a_count_of_time_is_a_feature():
+    frame = noise(60, 1).assign(month=np.arange(60), n=np.arange(60))
+    assert fit_table(frame, "y").model.features == ["x1", "month"]
+    assert fit_table(frame, "y", time="n").model.features == ["x1", "month", "n"]

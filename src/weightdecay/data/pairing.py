@@ -4,6 +4,7 @@ Dask optimizes each collection alone, so two columns of one shuffled frame get a
 Here nothing is optimized: what the collections have in common stays one set of tasks, which runs once for all of them.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -128,34 +129,49 @@ def _joined(parts: list[Any]) -> Any:
 
 
 def _require_one_plan(inputs: list[Any], apart: Any) -> None:
-    """An array keeps the plan that its frame had, so it is safe only if the others move rows by the very same tasks."""
-    if apart is None and all(map(_is_frame, inputs)):
+    """Inputs whose rows move between partitions must be moved by the very same tasks.
+
+    Frames of one source may differ, as when one is shifted: none of them is optimized, and their labels are compared.
+    """
+    plans = [_Plan.of(values) for values in inputs]
+    if apart is None and all(map(_is_frame, inputs)) and all(plan.sources & plans[0].sources for plan in plans):
         return
-    plans = [_gathering_tasks(values) for values in inputs]
-    if any(plan != (plans[0] if apart is None else set()) for plan in plans):
+    expected = plans[0].moves if apart is None else set()
+    if any(plan.moves != expected for plan in plans):
         raise InputError(
             "X or y comes from a Dask frame whose rows move between partitions (by merge, set_index, sort_values or "
             f"the like), so nothing shows that all inputs have their rows in one order. {PERSIST}"
         )
 
 
-def _gathering_tasks(values: Any) -> set[Any]:
-    """The tasks of a frame that draw on more than one of its first partitions."""
-    if not is_dask(values):
-        return set()
-    graph = values.__dask_graph__()
-    if not _is_frame(values):
-        layers = getattr(graph, "layers", {"all": graph}).values()
-        graph = {key: task for layer in layers if _is_of_a_frame(layer) for key, task in layer.items()}
-    needs = {key: {each for each in get_dependencies(graph, key) if each in graph} for key in graph}
-    origin: dict[Any, Any] = {}
-    gathering = set()
-    for key in toposort(graph, needs):
-        origins = {origin[each] for each in needs[key]}
-        if len(origins) > 1:
-            gathering.add(key)
-        origin[key] = origins.pop() if len(origins) == 1 else key
-    return gathering
+@dataclass(frozen=True)
+class _Plan:
+    """Of the part of a collection that is a frame's."""
+
+    sources: set[Any]  # the tasks that need no other
+    moves: set[Any]  # for each partition whose rows don't come from one source, the last task that gathers them
+
+    @staticmethod
+    def of(values: Any) -> "_Plan":
+        graph = values.__dask_graph__() if is_dask(values) else {}
+        if not _is_frame(values):
+            layers = getattr(graph, "layers", {"all": graph}).values()
+            graph = {key: task for layer in layers if _is_of_a_frame(layer) for key, task in layer.items()}
+        # A result that a cluster holds seems to need itself.
+        needs = {key: {each for each in get_dependencies(graph, key) if each in graph and each != key} for key in graph}
+        # What several tasks of one step need, such as a mean or a small table, is no partition's own rows.
+        uses = Counter((each, _step(key)) for key in graph for each in needs[key])
+        origin: dict[Any, Any] = {}
+        for key in toposort(graph, needs):
+            own = {origin[each] for each in needs[key] if uses[each, _step(key)] == 1}
+            origin[key] = own.pop() if len(own) == 1 else key
+        sources = {key for key in graph if not needs[key]}
+        last = graph.keys() - {each for each, _ in uses}
+        return _Plan(sources, {origin[key] for key in last} - sources)
+
+
+def _step(key: Any) -> Any:
+    return key[0] if isinstance(key, tuple) else key
 
 
 def _is_of_a_frame(layer: Any) -> bool:

@@ -1,6 +1,7 @@
 """The reported loss and metrics are those of the whole held-out set, however it is batched or ordered."""
 
 import math
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -218,3 +219,91 @@ def test_the_gains_standard_error_includes_the_rows(name, size):
     difference = (each(sweep.model(3)(X), y) - each(sweep.model(0)(X), y)).detach().numpy()
     deviations = w * (difference - np.average(difference, weights=w)) / w.sum()
     assert_allclose(sweep.gain_se[2], math.sqrt(deviations @ deviations * 100 / 99))
+
+
+def focal(output, y):
+    return (F.binary_cross_entropy_with_logits(output, y, reduction="none")).sum() / y.sum().clamp(min=1)
+
+
+def dice_and_bce(output, y, smooth=1e-12):
+    p = output.sigmoid()
+    return (
+        F.binary_cross_entropy_with_logits(output, y) + 1 - (2 * (p * y).sum() + smooth) / (p.sum() + y.sum() + smooth)
+    )
+
+
+@pytest.mark.parametrize("size", [1, 8])
+@pytest.mark.parametrize(
+    "loss",
+    [focal, dice_and_bce, partial(dice_and_bce, smooth=1), lambda out, y: F.mse_loss(out, y, reduction="sum") / 2],
+)
+def test_single_rows_single_columns_and_batches_that_count_nothing(loss, size):
+    X = rows(41, 0)[0]
+    y = (X[:, :1] > 1).double()
+    forms = [(X, y), list(zip(X.split(size), y.split(size), strict=True))] if loss is focal else [(X, y)]
+    for data in forms:
+        sweep = sweep_torch(linear(1), data, valid=data, loss=loss, batch_size=size, **QUICK)
+        assert_allclose(sweep.valid_loss[1], loss(sweep.model(1)(X), y).item())
+
+
+@pytest.mark.parametrize("spelling", ["masked", "stacked", "summed"])
+def test_padding_that_is_handled_by_hand(spelling):
+    def loss(output, y):
+        if spelling == "masked":
+            return (each(output.flatten(0, 1), y.flatten()) * (y != 0).flatten()).sum() / (y != 0).sum()
+        by_row = [F.cross_entropy(own, labels, ignore_index=0) for own, labels in zip(output, y, strict=True)]
+        return torch.stack(by_row).mean() if spelling == "stacked" else sum(by_row) / len(y)
+
+    rng = np.random.default_rng(0)
+    sequences = [torch.tensor(rng.integers(1, 7, n)) for n in rng.integers(2, 20, 13)]
+    batches = [(X, X.flip(1) * (X > 0) % 6 + (X > 0)) for X in (each["input_ids"] for each in padded(sequences, 4))]
+    metrics = "accuracy" if spelling == "masked" else None
+    sweep = sweep_torch(Causal().table, batches, valid=batches, loss=loss, metrics=metrics, **QUICK)
+    X, y = (pad_sequence([row for part in parts for row in part], True) for parts in zip(*batches, strict=True))
+    output = sweep.model(1)(X)
+    assert_allclose(sweep.valid_loss[1], loss(output, y).item())
+    if metrics:
+        assert_allclose(sweep.metrics["accuracy"].values[1], (output.argmax(-1) == y)[y != 0].double().mean())
+
+
+def test_class_weights_under_autocast():
+    X, y = rows(40, 0)
+
+    def step(model, batch):
+        with torch.autocast("cpu", torch.bfloat16):
+            return F.cross_entropy(model(batch[0]), batch[1], weight=WEIGHTS.float())
+
+    data = X.float(), y
+    sweep = sweep_torch(linear().float(), data, valid=data, step=step, batch_size=7, **QUICK)
+    assert_allclose(sweep.valid_loss[1], step(sweep.model(1), data).item(), rtol=1e-3)
+
+
+def test_a_single_value_beside_a_mean_is_no_count():
+    X, y = rows(41, 0)
+
+    def step(model, batch):
+        output = model(batch[0])
+        return F.cross_entropy(output, batch[1]), output.abs().mean()
+
+    metrics = {"size": lambda output, y: output}
+    sweep = sweep_torch(linear(), (X, y), valid=(X, y), step=step, eval_step=step, metrics=metrics, **QUICK)
+    assert_allclose(
+        [sweep.valid_loss[1], sweep.metrics["size"].values[1]], torch.stack(step(sweep.model(1), (X, y))).detach()
+    )
+    with pytest.raises(ValueError, match="must be the batch's sum"):
+        sweep_torch(linear(), (X, y), step=step, eval_step=lambda model, batch: (step(model, batch)[0], len(batch[1])))
+
+
+def test_a_metric_on_sequences_that_come_first():
+    X = rows(60, 0)[0].reshape(5, 12, 5)
+    batches = [(part, part[..., :1]) for part in X.split(4, dim=1)]
+
+    def step(model, batch):
+        output = model(batch[0]).cumsum(0)
+        return F.mse_loss(output, batch[1]), output
+
+    def last(output, y):
+        return (output[-1] - y[-1]).abs().mean()
+
+    sweep = sweep_torch(linear(1), batches, valid=batches, step=step, metrics=last, **QUICK)
+    assert_allclose(sweep.metrics["last"].values[1], last(sweep.model(1)(X).cumsum(0), X[..., :1]).item())

@@ -12,7 +12,7 @@ FIRST_YEAR = 1969  # of the century in which two-digit years lie, as POSIX has i
 COMPACT_RANGE = 19000101, 20991231
 
 _TIME = r"(?P<time>(?:[ T,]+\d.*)?)"
-_COMPACT = re.compile(r"(?P<y>(?:19|20)\d\d)(?P<m>[01]\d)(?P<d>[0-3]\d)(?P<time>(?:[T ]\d\d.*)?)")
+_COMPACT = re.compile(r"(?P<y>(?:19|20)\d\d)(?P<m>[01]\d)(?P<d>[0-3]\d)(?:[.,]0)?(?P<time>(?:[T ]\d\d.*)?)")
 _YEAR_FIRST = re.compile(rf"(?P<y>\d{{4}})[-/.年](?P<m>\d\d?)(?:[-/.月](?P<d>\d\d?)日?|月)?{_TIME}")
 _YEAR_LAST = re.compile(rf"(?P<a>\d\d?)(?P<mark>[-/.]) ?(?P<b>\d\d?)(?P=mark) ?(?P<y>\d{{4}}|\d\d){_TIME}")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]

@@ -18,6 +18,7 @@ _UNIT_WORDS = (
 )
 _UNIT = rf"(?:{_UNIT_WORDS}|{CURRENCY})(?:\^?[23]|[²³])?"
 _UNITS = re.compile(rf"{_UNIT}(?: ?[/·] ?{_UNIT})*")
+_MIDNIGHT = " 00:00:00"
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+(?:[.,]0)?")
 
 
@@ -42,6 +43,11 @@ def is_unit(text: str) -> bool:
     return len(text) <= LONGEST_VALUE and (_UNITS.fullmatch(word) is not None or word in ("", "-"))
 
 
+def is_digits(text: str) -> bool:
+    """pandas writes whole numbers with .0 in a column that has a gap."""
+    return text.removesuffix(".0").removesuffix(",0").isdecimal()
+
+
 def is_code(text: str) -> bool:
     """Digits with a leading zero, such as 020, label things and don't measure them."""
     return len(text) > 1 and text[0] == "0" and text.isdecimal()
@@ -51,5 +57,5 @@ def level_key(text: str) -> str:
     """Spellings of one level share a key: 020 and 20.0, North and NORTH. Aa and AA stay apart, as short codes must."""
     if _WHOLE_NUMBER.fullmatch(text):
         return re.sub(r"^\+?0*(?=\d)|[.,]0$", "", text)
-    words = " ".join(unicodedata.normalize("NFC", text).split())
+    words = " ".join(unicodedata.normalize("NFC", text).split()).removesuffix(_MIDNIGHT)
     return words.casefold() if len(words) > 2 or words.lower() == "no" else words

@@ -19,7 +19,6 @@ class Category(Column):
     type: Literal["category"] = "category"
     levels: tuple[str, ...]
     counts: tuple[int, ...]  # of each level's training rows
-    verbatim: bool = False  # other spellings of a level are other levels
 
     def __post_init__(self) -> None:
         if not 0 < len(self.levels) == len(set(self.levels)) == len(self.counts):
@@ -37,16 +36,19 @@ class Category(Column):
         return [f"{self.name}={level or '(empty)'}" for level in self.levels[self.first_encoded :]]
 
     @cached_property
-    def _lookups(self) -> tuple[dict[str, int], dict[str, int], dict[str, int]]:
-        exact = {level: index for index, level in enumerate(self.levels)}
-        folded = Counter(level.casefold() for level in self.levels)
-        any_case = {level.casefold(): index for level, index in exact.items() if folded[level.casefold()] == 1}
-        return exact, {level_key(level): index for level, index in exact.items()}, any_case
+    def _lookups(self) -> tuple[dict[str, int], ...]:
+        """As written, by key and in any case. A spelling that two levels share finds neither."""
+        lookups = []
+        for form in (str, level_key, str.casefold):
+            forms = list(map(form, self.levels))
+            counts = Counter(forms)
+            lookups.append({spelling: index for index, spelling in enumerate(forms) if counts[spelling] == 1})
+        return tuple(lookups)
 
     def _level_of(self, word: str) -> float:
         exact, by_key, any_case = self._lookups
-        if word in exact or self.verbatim:
-            return exact.get(word, np.nan)
+        if word in exact:
+            return exact[word]
         found = by_key.get(level_key(word), any_case.get(word.casefold()))
         if found is None and is_missing(word) and word.lower() != "nd":  # another spelling of nothing
             found = next((index for index, level in enumerate(self.levels) if is_surely_missing(level)), None)

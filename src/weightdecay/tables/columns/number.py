@@ -35,15 +35,20 @@ class Number(Amount):
 
     def clash(self, unit: str, low: float, high: float) -> str | None:
         """Why later cells with `unit`, from `low` to `high`, can't be taken as the training cells were."""
-        if unit == self.unit or self.range is None or (self.is_duration and unit in _TIMES):
+        if unit == self.unit or self.range is None:
             return None
+
+        def fits(factor: float, bounds: tuple[float, float]) -> bool:
+            return bounds[0] <= low * factor and high * factor <= bounds[1]
+
+        if self.is_duration and unit in ("", *_TIMES):  # a workbook turns 9:30 into 09:30:00, or into seconds
+            return None if fits(1, self.range) else f"is not written as {self.unit}, unlike the training cells"
         if unit and self.unit:
             return f"is in {unit}, and the model was trained on {self.unit}"
-        if PERCENT in (unit, self.unit):
-            factor, (least, most) = 100 if unit else 0.01, self.range
-            misses, would_fit = high < least or low > most, low * factor <= most and high * factor >= least
-            if misses and would_fit:
-                return f"has {'a' if unit else 'no'} % sign, unlike the training cells, which makes it 100 times off"
+        if unit == PERCENT and fits(100, self.near):
+            return "has a % sign, unlike the training cells, which may make it 100 times too small"
+        if self.unit == PERCENT and fits(0.01, self.near) and not fits(1, self.near):
+            return "has no % sign, unlike the training cells, which makes it 100 times too large"
         return None
 
     def describe(self, n_empty: int) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -42,15 +42,19 @@ class Reader:
         )
         return weights
 
+    @cached_property
+    def identifying(self) -> Encoder:
+        """The features by which rows count as the same. A copy may have been given another time."""
+        others = [column for column in self.features.columns if column.name != self.roles.time]
+        return Encoder(others) if others and self.roles.time else self.features
+
     def fingerprints(self, block: Block) -> Fingerprints:
-        x, y = (
-            each.fingerprints(each.values(block), stream) for stream, each in enumerate((self.features, self.targets))
-        )
-        return Fingerprints(x, y)
+        x = self.identifying.fingerprints(self.identifying.values(block), stream=0)
+        return Fingerprints(x, self.targets.fingerprints(self.targets.values(block), stream=1))
 
     def values_at(self, numbers: np.ndarray, block: Block) -> list[np.ndarray]:
         own = numbers[slice(*numbers.searchsorted(self.starts[block.index : block.index + 2]))]
-        return [self.features.filled(self.features.values(block.take(own - self.starts[block.index])))]
+        return [self.identifying.filled(self.identifying.values(block.take(own - self.starts[block.index])))]
 
     def chunks(self, block: Block, weights: np.ndarray | None = None) -> Iterator[Chunk]:
         """A bounded chunk at a time. `weights` take the place of the block's own."""

@@ -70,6 +70,7 @@ class TestRows:
             own = replace(
                 roles,
                 targets=tuple(names[: len(roles.targets)]),
+                time=table.find([roles.time])[0] if roles.time in trained.features.names else None,
                 weight=names[-1] if has_weight else None,
                 numeric=frozenset(renamed[name] for name in roles.numeric & renamed.keys()),
             )

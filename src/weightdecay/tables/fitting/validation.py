@@ -9,6 +9,7 @@ import numpy as np
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.text import listing
+from weightdecay.data.rowsets import as_array
 from weightdecay.data.splits import Folds, dealt_folds, forward_folds, listed_folds, make_folds
 from weightdecay.tables.cells.words import level_key
 from weightdecay.tables.columns.column import Amount
@@ -24,40 +25,36 @@ class Validation:
 
 
 def validation(prepared: Prepared, units: Units, cv: Any, seed: int) -> Validation:
-    roles, n_rows = prepared.roles, prepared.n_rows
-    if prepared.schema.time is not None:
-        times = prepared.column(partial(_times, prepared.schema.time))
-        return Validation(
-            replace(forward_folds(times, cv), manner=f"forward in {listing([prepared.schema.time.name])}")
-        )
-    if roles.groups:
+    roles, time = prepared.roles, prepared.schema.time
+    if time is not None:
+        folds = forward_folds(prepared.column(partial(_times, time)), cv)
+        folds = replace(folds, manner=f"forward in {listing([time.name])}")
+    elif roles.groups:
         groups = prepared.column(partial(_groups, roles.groups))
-        by = (
-            listing(list(roles.groups))
-            if len(roles.groups) == 1
-            else f"each combination of {listing(list(roles.groups))}"
-        )
-        folds = make_folds(cv, n_rows, groups, seed, _targets(prepared, cv))
-        return Validation(replace(folds, manner=f"grouped by {by}"))
-    if cv is None or (isinstance(cv, str) and cv == "loo"):
+        each = "each combination of " if len(roles.groups) > 1 else ""
+        folds = make_folds(cv, prepared.n_rows, groups, seed, _targets(prepared, cv))
+        folds = replace(folds, manner=f"grouped by {each}{listing(list(roles.groups))}")
+    elif cv is None or (isinstance(cv, str) and cv == "loo"):
         return Validation(None, units.merged_weights())
-    if isinstance(cv, Integral) and units.are_known:
+    elif isinstance(cv, Integral) and units.are_known:
         return Validation(dealt_folds(units.of_rows, cv, seed))
-    folds = make_folds(cv, n_rows, None, seed, _targets(prepared, cv))
-    return Validation(_with_copies_together(folds, units.of_rows) if units.has_copies else folds)
+    else:
+        folds = make_folds(cv, prepared.n_rows, None, seed, _targets(prepared, cv))
+    return Validation(_purged(folds, units.of_rows) if units.has_copies else folds)
 
 
-def _with_copies_together(folds: Folds, unit_of: np.ndarray) -> Folds:
-    """Each copy goes where the user's splits put its first row."""
-    first_of = np.unique(unit_of, return_index=True)[1][unit_of]
-
-    def followed(rows: Any) -> np.ndarray:
-        return np.flatnonzero(np.isin(first_of, rows.within(0, len(unit_of))))
-
-    pairs = [(followed(split.train.rows), followed(split.test.rows)) for split in folds.splits]
-    if not (pairs := [pair for pair in pairs if len(pair[0]) and len(pair[1])]):
-        raise InputError("Every split of cv has only copies of its training rows to test on. Use a number of folds.")
-    return listed_folds(pairs, len(unit_of))
+def _purged(folds: Folds, unit_of: np.ndarray) -> Folds:
+    """No fold trains on a copy of one of its test rows."""
+    n_rows, pairs, changed = len(unit_of), [], False
+    for split in folds.splits:
+        train, test = (as_array(side.rows.within(0, n_rows)) for side in (split.train, split.test))
+        is_copy = np.isin(unit_of[train], unit_of[test])
+        changed |= bool(is_copy.any())
+        if not is_copy.all():
+            pairs.append((train[~is_copy], test))
+    if not pairs:
+        raise InputError("In every fold, the training rows are only copies of the test rows. Remove the copies.")
+    return replace(listed_folds(pairs, n_rows), manner=folds.manner) if changed else folds
 
 
 def _targets(prepared: Prepared, cv: Any) -> np.ndarray | None:

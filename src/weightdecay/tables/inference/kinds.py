@@ -9,7 +9,7 @@ from typing import Any
 from weightdecay.base.errors import InputError
 from weightdecay.tables.cells.dates import DATE_ORDERS, FIRST_YEAR
 from weightdecay.tables.cells.numbers import DURATION, PERCENT, SHORT_DURATION, read_number
-from weightdecay.tables.cells.words import TRUTH, is_filler, is_missing, level_key
+from weightdecay.tables.cells.words import TRUTH, is_digits, is_filler, is_missing, level_key
 from weightdecay.tables.columns.category import Category
 from weightdecay.tables.columns.column import Column
 from weightdecay.tables.columns.date import Date
@@ -129,14 +129,15 @@ class Typist:
         if count < len(written):
             self.respelt.append(name)
         ordered = tuple(sorted(levels, key=lambda level: (level_key(level), level)))
-        return Category(name=name, levels=ordered, counts=tuple(levels[each] for each in ordered), verbatim=verbatim)
+        return Category(name=name, levels=ordered, counts=tuple(levels[each] for each in ordered))
 
 
 def _merged(written: Counter[str]) -> Counter[str]:
     """Each level under its commonest spelling."""
     spellings: dict[str, Counter[str]] = {}
     for word, count in written.items():
-        spellings.setdefault(level_key(word), Counter())[str(word)] = count
+        spelling = word[:-2] if is_digits(word) and not word.isdecimal() else str(word)
+        spellings.setdefault(level_key(word), Counter())[spelling] += count
     return Counter({min(forms, key=lambda word: (-forms[word], word)): forms.total() for forms in spellings.values()})
 
 

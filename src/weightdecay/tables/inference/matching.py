@@ -7,6 +7,7 @@ from typing import Any
 
 from weightdecay.base.errors import InputError
 from weightdecay.tables.cells.dates import FIRST_YEAR
+from weightdecay.tables.cells.numbers import PERCENT
 from weightdecay.tables.columns.column import Column
 from weightdecay.tables.columns.date import Date
 from weightdecay.tables.columns.encoder import Encoder
@@ -36,9 +37,9 @@ def match(encoder: Encoder, table: Table, decimal: str, roles: Roles, as_text: C
         survey = table.survey(partial(Survey.of, roles, used, first_year), used, decimal, strict=bool(roles.targets))
         if survey is None:
             return Matched(Encoder(columns), None)
-        # A model that was trained on 7% must see whether the cells have that sign.
-        percentages = {column.name for column in columns if isinstance(column, Number) and column.unit == "%"}
-        if not table.read_as_text(survey.mixed() | (percentages - survey.texts.keys())):
+        # A model that was trained on 7% or 1:30 must see whether the cells are written so.
+        signed = {c.name for c in columns if isinstance(c, Number) and (c.unit == PERCENT or c.is_duration)}
+        if not table.read_as_text(survey.mixed() | (signed - survey.texts.keys() - survey.durations)):
             return Matched(Encoder([_adapted(column, table, survey, first_year) for column in columns]), survey)
 
 

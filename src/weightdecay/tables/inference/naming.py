@@ -2,8 +2,8 @@
 
 import re
 
-_UNITS_OF_STUDY = "subject|patient|participant|person|user|customer|client|student|animal|respondent|employee|household"
-_NUMBERED = f"{_UNITS_OF_STUDY}|account|order|invoice|serial|record|case|sample|policy|ticket|phone"
+_UNITS_OF_STUDY = "subject|patient|participant|person|user|customer|client|student|animal|respondent|employee"
+_NUMBERED = f"{_UNITS_OF_STUDY}|household|account|order|invoice|serial|record|case|sample|policy|ticket|phone"
 _ROW_LABEL = re.compile(r"(?i:index|idx|row|row[ _.]?(?:no|num|number|names)|no\.|#)|No")
 _IDENTIFIER = re.compile(
     r"(?i:(?:.*[\W_])?(?:id|uid|uuid|pid)|.*(?:编号|序号)|id_.*"
@@ -11,6 +11,7 @@ _IDENTIFIER = re.compile(
 )
 _UNIT_OF_STUDY = re.compile(rf"(?i){_UNITS_OF_STUDY}")
 _GROUP = re.compile(rf"(?i)(?!.*(?:per|of)[\W_])(?:.*[\W_])?(?:{_UNITS_OF_STUDY})")
+_TIME = re.compile(r"(?i)t|(?:.*[\W_])?(?:time|hour|day|week|month|quarter|year|period|age)s?(?:[\W_].*)?")
 _CODE = re.compile(
     r"(?i:(?:.*[\W_])?(?:zip[\W_]?(?:code|5)?|post(?:al)?[\W_]?code|plz|postleitzahl|fips|pin[\W_]?code|code[\W_]postal)"
     r"|.*(?:邮编|邮政编码)|(?!.*of[\W_]).+[\W_]code)|.*[a-z](?:Code|Zip)"
@@ -28,6 +29,11 @@ def names_a_unit_of_study(name: str) -> bool:
 
 def may_name_groups(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(name) or _GROUP.fullmatch(name))
+
+
+def is_time_name(name: str) -> bool:
+    """A count of months is a measurement, though each row has its own."""
+    return _TIME.fullmatch(name) is not None
 
 
 def is_code_name(name: str) -> bool:

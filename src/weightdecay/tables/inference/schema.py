@@ -75,7 +75,7 @@ def infer(table: Table, roles: Roles) -> Schema:
     _require_varied_targets(amounts.names[: len(targets)], measures, survey, table.source)
     measured = _Measured(measures, survey)
     for index, column in list(amounts.amounts.items())[len(targets) :]:
-        kinds[column.name] = measured.settled(column, index, column.name in forced)
+        kinds[column.name] = measured.settled(column, index, column.name in forced or column.name == roles.time)
     _keep_a_lone_count(kinds, amounts, measured, parts)
     kept = {name for name, kind in kinds.items() if isinstance(kind, Number)} | set(roles.targets)
     checked = [i for i, name in enumerate(amounts.names) if name in kept and name not in roles.numeric]
@@ -140,7 +140,7 @@ class _Measured:
             and (naming.is_id_name(column.name) or naming.names_a_unit_of_study(column.name))
         ):
             return IDENTIFIER
-        if is_plain and self._counts_the_rows(index):
+        if is_plain and self._counts_the_rows(index) and not naming.is_time_name(column.name):
             return ROW_NUMBER
         return self.with_range(column, index)
 

@@ -18,7 +18,7 @@ from weightdecay.tables.read.block import Block
 _FAR = 3  # times the range of the other values
 _ENDS = 12  # different values that are kept at each end
 _MANY_VALUES = 10  # among fewer, such as doses of 1, 10 and 100, a far value is ordinary
-_USUAL_CODE = re.compile(r"-9*[7-9]|9+[7-9]|9|-[1-9]0{2,}|-?9+\.9+|-?([78])\1{2,}")
+_USUAL_CODE = re.compile(r"-9*[7-9]|9+[7-9]|9|-[1-9]0{2,}|-9+\.9+|999+\.9+|-?([78])\1{2,}")
 
 
 def require_no_sentinels(

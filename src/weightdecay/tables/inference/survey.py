@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from weightdecay.tables.cells.dates import DATE_ORDERS, has_short_year
-from weightdecay.tables.cells.words import TRUTH, is_code, is_missing
+from weightdecay.tables.cells.words import TRUTH, is_code, is_digits, is_missing
 from weightdecay.tables.inference.distinct import Distinct
 from weightdecay.tables.inference.roles import Roles
 from weightdecay.tables.read.block import Block, Text
@@ -79,7 +79,7 @@ class TextFacts:
             {"number": reading(numbers), "truth": reading(truth)} | {each: reading(days[each]) for each in DATE_ORDERS},
             {unit: cell for unit, cell in units.items() if cell},
             has_code=any(map(is_code, numeric)),
-            all_digits=len(numeric) == filled.sum() and all(map(str.isdecimal, numeric)),
+            all_digits=len(numeric) == filled.sum() and all(map(is_digits, numeric)),
             two_dates=differing.text if differing else None,
             short_years=len(dated) > 0 and has_short_year(lexicon.words[dated[0]]),
         )

@@ -20,11 +20,13 @@ UNITS, TOTAL, NOTE = "units", "totals", "notes"
 _NOTE = re.compile(r"(?i)[#*] |[`©]|(?:notes?|source|generated|exported|end of)\b|注|备注|数据来源|来源")
 _SUM_WORDS = r"totals?|totale|totaal|sum|summe|gesamt|[合总] ?计"
 _LABEL = re.compile(
-    rf"(?i)(?:(?P<part>sub-? ?totals?(?: .+)?|小 ?计|(?!grand ).+ total)|(?P<grand>grand )?(?P<sum>{_SUM_WORDS})"
-    r"|(?P<mean>mean|average|平均值?)):?(?: ?\(.*\))?"
+    r"(?i)(?:(?P<part>sub-? ?totals?(?: .+)?|小 ?计)|(?P<named>(?!grand ).+ total)"
+    rf"|(?P<grand>grand )?(?P<sum>{_SUM_WORDS})|(?P<mean>mean|average|平均值?)):?(?: ?\(.*\))?"
 )
 _LONGEST_LABEL, _LONGEST_NOTES = 40, 20  # characters, and rows
-_WATCHED_COLUMNS = 8  # in which the largest cell is looked at, since a total is the largest
+_WATCHED_COLUMNS = 5  # at each end, in which the largest cell is looked at, since a total is the largest
+_FEWEST_SUMMED = 5  # rows, for a total without a label: among fewer, sums match by chance
+_OUTGROWN = 3  # times the mean of the other rows
 _EXACT, _ROUNDED = 1e-9, 1e-3
 
 
@@ -174,7 +176,8 @@ class Ledger:
             others = unlabelled if is_alone else unlabelled - row.sums
             says_so = row.label is not None and row.label != "mean"
             matches = row.sums.matches(others.total, others, _ROUNDED if says_so else _EXACT)
-            is_plain = matches.sum() >= max(2, row.sums.n_filled / 2) and row.sums.words.sum() <= 1
+            enough = max(2 if row.sums.words.any() else min(2, row.sums.n_filled), row.sums.n_filled / 2)
+            is_plain = matches.sum() >= enough and row.sums.words.sum() <= 1 and others.n_rows >= _FEWEST_SUMMED
             if matches[column] and (says_so or is_plain):
                 found[row.number] = row
         return list(found.values())
@@ -192,10 +195,17 @@ class Ledger:
                 and totals.n_rows <= times * others.n_rows / 3
                 for times in (1, 2, 3)
             )
-        # The parts that a lone subtotal covers can't be known, but it outgrows them in every column.
-        tops = [row for row in self.largest.values() if row.label in self.labelled and row.label != "mean"]
-        rare = [row for row in tops if row.label == "part" or self.labelled[str(row.label)].sums.n_rows == 1]
-        if add_up or (rare and len(rare) > min(rare[0].sums.n_filled, len(self.largest)) / 2):
+            # The rows that a lone subtotal covers can't be known, but it outgrows them in most columns.
+            means = np.abs(others.total / others.numbers)
+            outgrowing = [
+                row
+                for column, row in self.largest.items()
+                if (
+                    row.label == "part" or (row.label in ("sum", "grand") and self.labelled[row.label].sums.n_rows == 1)
+                )
+                and (np.abs(row.sums.total) > _OUTGROWN * means)[:, column].any()
+            ]
+        if add_up or (outgrowing and len(outgrowing) > min(outgrowing[0].sums.n_filled, len(self.largest)) / 2):
             raise InputError(
                 f"{source}, row {min(rows.number for rows in labelled)}: this row looks like a total of other rows. "
                 "Remove such rows, or use `all_rows=True` if they are data."
@@ -227,8 +237,8 @@ def _labels(block: Block) -> np.ndarray:
 
 
 def _largest_cells(block: Block) -> Iterator[tuple[str, int]]:
-    stored = [name for name in list(block.places)[:_WATCHED_COLUMNS] if name not in block.dates]
-    for name in stored:
+    stored = [name for name in block.places if name not in block.dates]
+    for name in dict.fromkeys(stored[:_WATCHED_COLUMNS] + stored[-_WATCHED_COLUMNS:]):
         yield name, int(np.fmax(np.abs(block.column(name)), -1).argmax())
     for name, text in block.texts.items():
         if text.lexicon.numbers.readable.sum() > 2:

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from weightdecay.base.errors import InputError
 from weightdecay.engines.nets.batches import is_pair, tensors_in, truth_of
-from weightdecay.engines.nets.scoring.terms import IGNORED, Classification
+from weightdecay.engines.nets.scoring.terms import IGNORED, Classification, Term
 
 _TAKE_LOGITS = {"binary_cross_entropy_with_logits", "soft_margin_loss", "sigmoid", "log_sigmoid", "softplus"}
 _TAKE_PROBABILITIES = {"binary_cross_entropy", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
@@ -58,7 +58,7 @@ class Accuracy:
             raise InputError(f"The labels repeat the input, and accuracy can't see how the loss shifts them. {_ADVICE}")
         return Accuracy()
 
-    def counts(self, output: Any, batch: Any, calls: list[Classification]) -> Tensor:
+    def counts(self, output: Any, batch: Any, calls: list[Classification], terms: list[Term]) -> Tensor:
         """The right predictions, and all that count."""
         if self.as_the_loss:
             predicted, labels = calls[0].scores.argmax(1), calls[0].labels
@@ -66,6 +66,9 @@ class Accuracy:
             scores, labels = scores_in(output), labels_in(truth_of(batch))
             predicted = scores.argmax(-1) if self.threshold is None else scores.reshape(labels.shape) > self.threshold
         counted = labels != (calls[0].ignored if calls else IGNORED)
+        is_sequence = self.as_the_loss or labels.ndim > 1
+        if is_sequence and terms[0].cell_counts and (mask := terms[0].cell_counts()).numel() == labels.numel():
+            counted = counted & (mask.reshape(labels.shape) != 0)  # padding that the loss masks by hand
         right = predicted == (labels if self.threshold is None else labels > 0.5)
         return torch.stack([(right & counted).sum(), counted.sum()])
 

@@ -48,6 +48,8 @@ class Scorer:
     with_metrics: bool = False
     accuracy: Accuracy | None = None
     ignored: int = IGNORED
+    row_axis: int = 0
+    has_rows: bool = True  # the loss is made of a value for each row
 
     @torch.no_grad()
     def __call__(self, copies: Copies, batches: Iterable[Any], by_row: bool = False) -> Scores:
@@ -69,11 +71,11 @@ class Scorer:
                 raise InputError("Every label in the data is marked as ignored, so there is no loss.")
             counts[counts == 0] = 1
             terms = totals / counts
-            loss = terms.sum(axis=1)
+            loss = _stacked(measured, "loss")[0] if self.as_one_batch else terms.sum(axis=1)
             metrics = [self._metric(name, measured, truths, loss) for name in self.task.metrics if self.with_metrics]
             if not by_row:
                 return Scores(loss, metrics)
-            if self.as_one_batch:
+            if not self.has_rows:
                 return Scores(loss, metrics, self._influence_of_parts(copies, batch))
             rows = torch.cat([found["rows"] for found in measured], dim=-1).cpu().double().numpy()
             if not rows[:, :, 1, 1:].any():  # one row holds it all, so there is no spread to see
@@ -87,23 +89,24 @@ class Scorer:
 
     def _measure(self, model: nn.Module, batch: Any, by_row: bool) -> dict[str, Any]:
         """Tensors only, since this may run under vmap."""
-        watcher = LossWatcher()
+        n_rows = rows_in(batch)
+        watcher = LossWatcher(n_rows)
         loss, count, output = self.task.evaluate(model, batch, watcher, self.gives_count)
-        n_rows, terms = rows_in(batch), watcher.terms(loss)
+        terms = watcher.terms(loss)
         if count is not None:
             cells = terms[0] if len(terms) == 1 and terms[0].count is None else Term(loss)
-            terms = [replace(cells, value=loss.to(_precise(loss)) / count, count=count)]
+            terms = [replace(cells, total=loss, count=count)]
 
         def number(value: Any) -> Tensor:
             return torch.as_tensor(value, dtype=_precise(loss), device=loss.device).reshape(())
 
         counts = torch.stack([number(n_rows if term.count is None else term.count) for term in terms])
-        totals = torch.where(counts == 0, 0, torch.stack([number(term.value) for term in terms]) * counts)
-        found = {"totals": totals, "counts": counts}
+        totals = torch.stack([number(term.total) * (n_rows if term.count is None else 1) for term in terms])
+        found = {"totals": totals, "counts": counts, "loss": number(loss)}
         if by_row:
             found["rows"] = torch.stack([_by_row(*each, n_rows) for each in zip(terms, totals, counts, strict=True)])
         if self.with_metrics and self.accuracy:
-            found["accuracy"] = self.accuracy.counts(output, batch, watcher.classifications)
+            found["accuracy"] = self.accuracy.counts(output, batch, watcher.classifications, terms)
         if self.with_metrics and self.task.own_metrics:
             if output is None:
                 raise InputError("With metrics, step must return (loss, output), or an output that has a .loss.")
@@ -120,7 +123,7 @@ class Scorer:
         device, values = measured[0]["totals"].device, []
         for copy, own_loss in enumerate(loss.tolist()):
             outputs = [map_tensors(itemgetter(copy), found["output"]) for found in measured]
-            values.append(WholeSet(outputs, truths, own_loss, self.ignored, device).measure(name, score))
+            values.append(WholeSet(outputs, truths, own_loss, self.ignored, device, self.row_axis).measure(name, score))
         return np.array(values)
 
     def _influence_of_parts(self, copies: Copies, whole: Any) -> np.ndarray:

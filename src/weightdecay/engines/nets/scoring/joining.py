@@ -25,7 +25,8 @@ def joined(parts: Sequence[Any], label_padding: int | None = None, loss: float |
     def join(name: Any, values: Sequence[Any]) -> Any:
         return joined(values, label_padding, loss, name)
 
-    if isinstance(first, Tensor) and first.ndim:
+    if isinstance(first, Tensor) and any(part.ndim for part in parts):
+        parts = [part if part.ndim else part[None] for part in parts]  # a squeezed batch of one row
         padding = label_padding if label_padding is None or key == "labels" else 0
         return torch.cat(_padded(parts, padding))
     if isinstance(first, Mapping):

@@ -1,6 +1,6 @@
 """Find a way to score a data set that doesn't depend on its batches, and check it, or ask for one."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import Any
 
@@ -15,56 +15,106 @@ from weightdecay.engines.nets.scoring.accuracy import Accuracy, UseWatcher
 from weightdecay.engines.nets.scoring.evaluation import ASK_FOR_SHARES, Scorer, VaryingTermsError
 from weightdecay.engines.nets.scoring.joining import CannotJoinError, joined
 from weightdecay.engines.nets.scoring.metrics import SMALLER_OUTPUT
-from weightdecay.engines.nets.scoring.terms import IGNORED, LossWatcher
+from weightdecay.engines.nets.scoring.terms import IGNORED, LossWatcher, Term
 from weightdecay.engines.nets.task import Task
 
 _CHECKED_BATCHES = 3
 _TOLERANCE, _COARSE_TOLERANCE = 1e-4, 1e-2
+_SMALL_BYTES = 2**29  # up to here, one batch is preferred to trusting a loss that was written by hand
 
 
 @torch.no_grad()
 def scorer_for(single: Single, task: Task, batches: Batches, row_bytes: float, n_copies: int, metrics: bool) -> Scorer:
     """`row_bytes` is the memory that a row takes in one of the `n_copies` that are scored together."""
     single.set_training(False)
-    first, watcher = batches.first(), LossWatcher()
+    first = batches.first()
     with UseWatcher() as uses:
-        loss, count, output = task.evaluate(single.model, map_tensors(torch.clone, first), watcher, gives_count=None)
-    calls = watcher.classifications
-    scorer = Scorer(task, gives_count=count is not None, ignored=calls[0].ignored if calls else IGNORED)
-
-    if count is None:
-        coarse = watcher.is_coarse or batches.device.type != "cpu" or next(single.model.parameters()).itemsize < 4
-        check = _Check(scorer, single, _COARSE_TOLERANCE if coarse else _TOLERANCE)
-        counts_are_known = any(term.count is not None for term in watcher.terms(loss))
-        if not (counts_are_known and all(map(check.holds_in_parts, islice(batches(), _CHECKED_BATCHES)))):
-            if _fits_one_batch(batches, first, row_bytes * n_copies):
-                scorer = replace(scorer, as_one_batch=True)
-            elif counts_are_known or not check.holds_across(batches):
-                raise InputError(
-                    f"The loss on {batches.name} depends on how it is batched, and each batch's share of the whole "
-                    f"can't be worked out. {ASK_FOR_SHARES}"
-                )
+        seen = _Seen.of(single, task, first)
+    calls = seen.watcher.classifications
+    scorer = Scorer(task, gives_count=seen.gives_count, ignored=calls[0].ignored if calls else IGNORED)
+    has_own_metrics = metrics and task.own_metrics
+    if not seen.gives_count:
+        set_bytes = batches.count * rows_in(first) * row_bytes * n_copies
+        # A metric may read a single value of the output, which only one batch can give for the whole set.
+        reads_single_values = has_own_metrics and any(tensor.ndim == 0 for tensor in tensors_in(seen.output))
+        scorer = _free_of_batching(scorer, single, batches, seen, set_bytes, reads_single_values)
     if not metrics:
         return scorer
-    held = 3 * n_copies * batches.count * sum(tensor.nbytes for tensor in tensors_in(output))
-    if task.own_metrics and held > free_memory():
+
+    held = 3 * n_copies * batches.count * sum(tensor.nbytes for tensor in tensors_in(seen.output))
+    if has_own_metrics and held > free_memory():
         raise InputError(
             f"A metric sees all held-out outputs at once, which would need about {held / 1e9:,.1f} GB. "
             f'"accuracy" and "perplexity" need none. Or: {SMALLER_OUTPUT}'
         )
-    accuracy = Accuracy.of(output, first, uses, calls) if "accuracy" in task.metrics.values() else None
+    accuracy = Accuracy.of(seen.output, first, uses, calls) if "accuracy" in task.metrics.values() else None
     scorer = replace(scorer, with_metrics=True, accuracy=accuracy)
-    if task.own_metrics:
+    if has_own_metrics:
         scorer(single, batches())  # so that a metric that fails does so before the long work
     return scorer
 
 
-def _fits_one_batch(batches: Batches, first: Any, row_bytes: float) -> bool:
+@dataclass(frozen=True)
+class _Seen:
+    """One batch's evaluation."""
+
+    watcher: LossWatcher
+    terms: list[Term]
+    output: Any
+    gives_count: bool
+
+    @staticmethod
+    def of(single: Single, task: Task, batch: Any, gives_count: bool | None = None) -> "_Seen":
+        watcher = LossWatcher(rows_in(batch))
+        loss, count, output = task.evaluate(single.model, map_tensors(torch.clone, batch), watcher, gives_count)
+        terms = watcher.terms(loss)
+        if count is not None and all(
+            term.count is not None and type(term.scale) is float and term.scale == 1 for term in terms
+        ):
+            # The first value is a mean. So the second is no count: it is an output, or a mistake.
+            if torch.as_tensor(count).is_floating_point():
+                return _Seen.of(single, task, batch, gives_count=False)
+            if count != 1:
+                raise InputError(
+                    "eval_step returns a mean and a count. With a count, the loss must be the batch's sum."
+                )
+        return _Seen(watcher, terms, output, count is not None)
+
+    @property
+    def uncounted(self) -> list[float]:
+        return [float(term.total) for term in self.terms if term.count is None]
+
+
+def _free_of_batching(
+    scorer: Scorer, single: Single, batches: Batches, seen: _Seen, set_bytes: float, prefers_one_batch: bool
+) -> Scorer:
+    """The ways are listed in docs/pytorch.md."""
+    coarse = seen.watcher.is_coarse or batches.device.type != "cpu" or next(single.model.parameters()).itemsize < 4
+    check = _Check(scorer, single, _COARSE_TOLERANCE if coarse else _TOLERANCE)
+    sample = list(islice(batches(), _CHECKED_BATCHES))
+    # A term without a count is harmless if it is the same in every batch, as a penalty on the weights is.
+    counts_are_known = len(seen.uncounted) < len(seen.terms) and all(
+        _Seen.of(single, scorer.task, batch, False).uncounted == seen.uncounted
+        for batch in sample[1:]
+        if seen.uncounted
+    )
+    row_axis = check.row_axis(sample, batches.has_rows_first) if counts_are_known else None
+    is_standard = all(term.is_standard or term.count is None for term in seen.terms)
+    if row_axis is not None and ((is_standard and not prefers_one_batch) or set_bytes > _SMALL_BYTES):
+        return replace(scorer, row_axis=row_axis)
+
     device = batches.device
     room = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free_memory()
-    if not batches.has_rows_first or batches.count * rows_in(first) * row_bytes > room / 2:
-        return False
-    return len({tuple(tensor.shape[1:] for tensor in tensors_in(batch)) for batch in batches()}) == 1
+    if batches.has_rows_first and set_bytes < room / 2 and check.runs_as_one_batch(batches):
+        return replace(scorer, as_one_batch=True, has_rows=row_axis is not None)
+    if row_axis is not None:
+        return replace(scorer, row_axis=row_axis)
+    if not counts_are_known and check.holds_across(batches):
+        return scorer
+    raise InputError(
+        f"The loss on {batches.name} depends on how it is batched, and each batch's share of the whole can't be "
+        f"worked out. {ASK_FOR_SHARES}"
+    )
 
 
 class _Check:
@@ -73,29 +123,46 @@ class _Check:
     def __init__(self, scorer: Scorer, single: Single, tolerance: float) -> None:
         self._scorer, self._single, self._tolerance = scorer, single, tolerance
 
-    def holds_in_parts(self, batch: Any) -> bool:
-        """True also if it can't be tried. Sequences may have their rows along the second dimension."""
-        outcomes = []
-        for axis in (0, 1):
-            sizes = {tensor.shape[axis : axis + 1] for tensor in tensors_in(batch) if tensor.ndim}
-            size = sum(sizes.pop()) if len(sizes) == 1 else 0
-            if size == 1:
-                return True
-            if size:
-                cut = (size + 1) // 3  # unequal, or any count would do
-                parts = [_narrowed(batch, axis, 0, cut), _narrowed(batch, axis, cut, size - cut)]
-                outcomes.append(self._agree([batch], parts))
-                if outcomes[-1]:
-                    return True
-        return False not in outcomes or self._agree([batch], [batch], tolerance=0) is False  # or it draws noise
+    def row_axis(self, sample: list[Any], has_rows_first: bool) -> int | None:
+        """The axis along which batches can be cut without changing the loss. What can't be tried is trusted."""
+        outcomes = {}
+        for axis in (0,) if has_rows_first else (0, 1):
+            outcomes[axis] = [self._holds_in_parts(batch, axis) for batch in sample]
+            if has_rows_first and len(sample) > 1:
+                outcomes[axis].append(self._holds_joined(sample[0], sample[1]))
+            if True in outcomes[axis] and False not in outcomes[axis]:
+                return axis
+            if axis == 0 and rows_in(sample[0]) == 1 and False not in outcomes[0]:
+                return 0
+        never_fails = not any(False in found for found in outcomes.values())
+        draws_noise = self._agree(sample[:1], sample[:1], tolerance=0) is False
+        return 0 if never_fails or draws_noise else None
+
+    def runs_as_one_batch(self, batches: Batches) -> bool:
+        try:
+            replace(self._scorer, as_one_batch=True)(self._single, batches())
+        except Exception:  # the batches differ in shape, or the model takes one size only
+            return False
+        return True
 
     def holds_across(self, batches: Batches) -> bool:
+        return all(self._holds_joined(*pair) for pair in pairwise(batches()))
+
+    def _holds_in_parts(self, batch: Any, axis: int) -> bool | None:
+        sizes = {tensor.shape[axis] if tensor.ndim > axis else 0 for tensor in tensors_in(batch) if tensor.ndim}
+        if len(sizes) != 1 or (size := sizes.pop()) < 2:
+            return None
+        cut = (size + 1) // 3  # unequal, or any count would do
+        return self._agree([batch], [_narrowed(batch, axis, 0, cut), _narrowed(batch, axis, cut, size - cut)])
+
+    def _holds_joined(self, one: Any, other: Any) -> bool | None:
         try:
-            return all(self._agree([a, b], [joined([a, b])]) for a, b in pairwise(batches()))
+            return self._agree([one, other], [joined([one, other])])
         except CannotJoinError:
-            return False
+            return None
 
     def _agree(self, one_way: list[Any], other_way: list[Any], tolerance: float | None = None) -> bool | None:
+        """None if one of the ways can't be run."""
         try:
             one, other = (self._scorer(self._single, map_tensors(torch.clone, way)) for way in (one_way, other_way))
         except VaryingTermsError:

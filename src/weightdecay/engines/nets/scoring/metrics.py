@@ -30,6 +30,7 @@ class WholeSet:
     loss: float
     ignored: int  # the label of padding
     device: torch.device
+    row_axis: int
 
     def measure(self, name: str, score: Score) -> float:
         if not math.isfinite(self.loss):  # many metrics raise on the outputs of a run that has diverged
@@ -38,13 +39,24 @@ class WholeSet:
             output, truth = self._joined(slice(None), padding=None)
         except CannotJoinError:
             output, truth = self._padded(name, score)
-        return self._value(name, score, output, truth)
+        try:
+            return self._value(name, score, output, truth)
+        except (TypeError, AttributeError) as error:
+            if "NoneType" not in str(error):
+                raise
+            raise InputError(
+                f"Metric {name!r} reads a single value of each batch, and those can't be joined. {SMALLER_OUTPUT}"
+            ) from error
 
     def _joined(self, batches: slice | list[int], padding: int | None) -> tuple[Any, Any]:
         def pick(parts: list[Any]) -> list[Any]:
-            return parts[batches] if isinstance(batches, slice) else [parts[index] for index in batches]
+            return self._swapped(parts[batches] if isinstance(batches, slice) else [parts[i] for i in batches])
 
         return joined(pick(self.outputs), padding, self.loss), joined(pick(self.truths), padding, key="labels")
+
+    def _swapped(self, values: Any) -> Any:
+        """Rows come first while batches are joined, and go back for the metric."""
+        return map_tensors(lambda t: t.transpose(0, self.row_axis) if t.ndim > self.row_axis else t, values)
 
     def _padded(self, name: str, score: Score) -> tuple[Any, Any]:
         """Padding is safe only for a metric that skips it, so that is tried on the shortest batch."""
@@ -66,6 +78,7 @@ class WholeSet:
         )
 
     def _value(self, name: str, score: Score, output: Any, truth: Any) -> float:
+        output, truth = self._swapped((output, truth))
         labels = labels_in(truth)
         if isinstance(labels, Tensor) and labels.ndim == 1 and not labels.is_floating_point():
             kept = labels != self.ignored

@@ -2,7 +2,7 @@
 
 A loss is a sum of terms, each some total over a count: of rows, of tokens, or of class weights. Over many batches,
 
-    term = Σ value·count / Σ count
+    term = Σ total / Σ count
 
 so the counts are all that is needed to give the loss of the whole set.
 """
@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 IGNORED = -100  # the label that PyTorch's and Hugging Face's losses skip
 
+_EPSILON = 1e-3
 _CLASSIFYING = {"cross_entropy", "nll_loss"}
 _UNCHANGED = {"float", "double", "to", "cpu", "clone", "detach", "reshape", "view", "squeeze", "mean", "sum"}
 _SIGNS = {"add": (1, 1), "radd": (1, 1), "iadd": (1, 1), "sub": (1, -1), "isub": (1, -1), "rsub": (-1, 1)}
@@ -26,16 +27,27 @@ _QUOTIENTS = {"div", "truediv", "itruediv", "idiv", "true_divide"}
 
 @dataclass(frozen=True)
 class Term:
-    """value = scale·Σcells / count. A count of None marks a plain sum, or a number of unknown origin."""
+    """total/count, where total = scale·Σcells. A count of None marks a plain sum, or a number of unknown origin."""
 
-    value: Any
+    total: Any
     count: Any = None
     cells: Callable[[], Tensor] | None = None
     scale: Any = 1.0
     cell_counts: Callable[[], Tensor] | None = None  # in proportion to what each cell adds to the count; equal if None
+    is_standard: bool = False  # one of PyTorch's own losses
+
+    @staticmethod
+    def of_mean(mean: Tensor, count: Any, cells: Callable[[], Tensor], **more: Any) -> "Term":
+        total = at_least_float32(mean) * count
+        return Term(torch.where(count == 0, 0, total) if isinstance(count, Tensor) else total, count, cells, **more)
 
     def times(self, factor: Any) -> "Term":
-        return replace(self, value=self.value * factor, scale=self.scale * factor)
+        return replace(self, total=self.total * factor, scale=self.scale * factor)
+
+
+def at_least_float32(value: Any) -> Any:
+    is_coarse = isinstance(value, Tensor) and value.is_floating_point() and value.itemsize < 4
+    return value.float() if is_coarse else value
 
 
 @dataclass(frozen=True)
@@ -50,8 +62,9 @@ class Classification:
 class LossWatcher(TorchFunctionMode):
     """Follows reductions to one number, and the arithmetic on those numbers."""
 
-    def __init__(self) -> None:
+    def __init__(self, n_rows: int) -> None:
         super().__init__()
+        self._n_rows = n_rows
         self.classifications: list[Classification] = []
         self.is_coarse = False  # some of it ran in 16 bits
         self._known: dict[int, tuple[Tensor, list[Term] | None]] = {}  # holding a tensor keeps its id its own
@@ -71,6 +84,8 @@ class LossWatcher(TorchFunctionMode):
         self.is_coarse |= result.dtype in (torch.float16, torch.bfloat16)
         if name in _CLASSIFYING and not args[1].is_floating_point():
             self.classifications.append(Classification(args[0], args[1], kwargs.get("ignore_index", IGNORED)))
+        if name == "stack" and result.shape == (self._n_rows,):  # a loss for each row
+            return result
         operands = args[0] if name in ("stack", "cat") else args[:2]
         if any(id(each) in self._known for each in operands):
             self._known[id(result)] = result, self._arithmetic(name, args, kwargs) if result.numel() == 1 else None
@@ -102,17 +117,21 @@ class LossWatcher(TorchFunctionMode):
         return None
 
     def _divided(self, terms: list[Term], divisor: Any) -> list[Term] | None:
+        if type(divisor) is int and divisor == self._n_rows == sum(term.count is not None for term in terms):
+            # Python's sum of a mean for each row.
+            return [Term(sum(term.total / (1 if term.count is None else term.count) for term in terms), divisor)]
         count, cell_counts = divisor, None
         if id(divisor) in self._known:
             of_divisor = self._terms_or_none(divisor)
-            if not (of_divisor and _is_plain_sum(of_divisor[:1])):
+            # A clamp or an epsilon only guards this batch's division, and is no part of the count.
+            sums = [term for term in of_divisor or () if not (isinstance(term.total, float) and term.total < _EPSILON)]
+            if not sums or not all(_is_plain_sum([term]) for term in sums):
                 return None
-            count = divisor * (of_divisor[0].value != 0)  # a guard against dividing by zero is no count
-            cell_counts = of_divisor[0].cells
+            count, cell_counts = sum(term.total for term in sums), sums[0].cells if len(sums) == 1 else None
         return [
-            replace(term, value=term.value / divisor, count=count, cell_counts=cell_counts)
+            replace(term, count=count, cell_counts=cell_counts, is_standard=False)
             if term.count is None
-            else replace(term, value=term.value / divisor, count=term.count * count)
+            else replace(term, count=term.count * count)
             for term in terms
         ]
 
@@ -123,25 +142,28 @@ def _is_plain_sum(terms: list[Term] | None) -> bool:
 
 def _reduction(name: str, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Term | None:
     """The term that a call made, if it took a sum or a mean."""
-    if name in ("sum", "mean"):
-        return Term(result.clone(), args[0].numel() if name == "mean" else None, lambda: args[0])
-    reduction = kwargs.get("reduction")
+    if name == "sum":
+        return Term(result.clone(), None, lambda: args[0])
+    if name == "mean":
+        return Term.of_mean(result, args[0].numel(), lambda: args[0])
+    reduction, weight = kwargs.get("reduction"), kwargs.get("weight")
     if reduction not in ("sum", "mean", "batchmean"):
         return None
 
     def cells() -> Tensor:
-        return func(*args, **kwargs | {"reduction": "none"})
+        """This may run after an autocast region has ended, so it makes the same casts."""
+        precise = {name: at_least_float32(value) for name, value in kwargs.items()}
+        return func(*map(at_least_float32, args), **precise | {"reduction": "none"})
 
-    value, weight = result.clone(), kwargs.get("weight")
     if reduction == "sum":
-        return Term(value, None, cells)
+        return Term(result.clone(), None, cells)
     if reduction == "batchmean":
-        return Term(value, len(args[0]), cells)
+        return Term.of_mean(result, len(args[0]), cells, is_standard=True)
     if name in _CLASSIFYING and not args[1].is_floating_point():
         counted = args[1] != kwargs.get("ignore_index", IGNORED)
-        shares = counted if weight is None else weight[args[1].long() * counted] * counted
-        return Term(value, shares.sum(), cells, cell_counts=lambda: shares)
+        shares = counted if weight is None else at_least_float32(weight)[args[1].long() * counted] * counted
+        return Term.of_mean(result, shares.sum(), cells, cell_counts=lambda: shares, is_standard=True)
     if name in ("mse_loss", "l1_loss") and weight is not None:
-        return Term(value, weight.sum(), cells, cell_counts=lambda: weight)
+        return Term.of_mean(result, weight.sum(), cells, cell_counts=lambda: weight, is_standard=True)
     each = cells()
-    return Term(value, each.numel(), lambda: each)
+    return Term.of_mean(result, each.numel(), lambda: each, is_standard=True)

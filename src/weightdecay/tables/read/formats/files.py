@@ -82,11 +82,15 @@ def open_table(data: Any, wanted: Sequence[str], options: ReadOptions, test: Any
 def _as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
+    refusal = InputError(f"data must be a path, or a pandas, Polars or Arrow table, not {type(data).__name__}.")
     if not hasattr(data, "__arrow_c_stream__"):
-        raise InputError(f"data must be a path, or a pandas, Polars or Arrow table, not {type(data).__name__}.")
+        raise refusal
     with needs_extra("parquet", f"Reading a {type(data).__name__}"):
         import pyarrow
-    return arrow_frame(pyarrow.table(data))
+    try:
+        return arrow_frame(pyarrow.table(data))
+    except pyarrow.ArrowException as error:  # a single column
+        raise refusal from error
 
 
 def _format(path: Path) -> str:
@@ -118,7 +122,7 @@ def _open_folder(folder: Path, wanted: Sequence[str], options: ReadOptions, test
     paths = sorted((p for p in visible if p.is_file() and p.name not in OUTPUTS), key=_natural_order)
     tested = [path for path in paths if test and path.resolve().is_relative_to(test)]
     files = {path: _open_if_table(path, wanted, options) for path in paths if path not in tested}
-    tables = {path: file for path, file in files.items() if file}
+    tables = {path: file for path, file in files.items() if isinstance(file, TableFile)}
     if not tables:
         raise InputError(f"The folder {folder} holds no table with a column {wanted[0]!r}. {FORMATS}")
     if partition := next((part for p in tables for part in p.relative_to(folder).parts[:-1] if "=" in part), None):
@@ -128,22 +132,23 @@ def _open_folder(folder: Path, wanted: Sequence[str], options: ReadOptions, test
         return listing([str(path.relative_to(folder)) for path in some])
 
     notices = [f"Kept {named(tested)} out of the training rows, for --test."] if tested else []
-    if others := [path for path in files if path not in tables]:
+    if others := [path for path in files if files[path] is None]:
         notices.append(f"Skipped files that hold no table with a column {wanted[0]!r}: {named(others)}.")
+    notices += [f"Skipped a file that can't be read: {why}" for why in files.values() if isinstance(why, str)]
     size = sum(path.stat().st_size for path in tables)
     return Opened(list(tables.values()), str(folder), folder.absolute().name, size, notices)
 
 
-def _open_if_table(path: Path, wanted: Sequence[str], options: ReadOptions) -> TableFile | None:
-    """A text file or a workbook may be a table's part, or notes on it."""
+def _open_if_table(path: Path, wanted: Sequence[str], options: ReadOptions) -> TableFile | str | None:
+    """A text file or a workbook may be a table's part, or notes on it. If it can't be read, this says why."""
     if _format(path) in _SURE_TABLES:
         return _open(path, wanted, options)
     if _format(path) not in _OTHER_TEXT | _WORKBOOKS | _WHOLE_FILE_READERS.keys():
         return None
     try:
         file = _open(path, wanted, options)
-    except InputError:
-        return None
+    except InputError as error:
+        return str(error).removesuffix(FORMATS).strip()
     return file if len(file.names) > 1 and name_key(wanted[0]) in map(name_key, file.names) else None
 
 
