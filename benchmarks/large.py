@@ -58,10 +58,11 @@ def table_on_disk(label):
             row(label, "skipped: too little free disk", "")
             return
         path = write_table(Path(folder, "t.csv"), 100_000, 50)
-        body = path.read_bytes().partition(b"\n")[2]
+        lines = [line.rpartition(b",")[0] for line in path.read_bytes().splitlines()[1:]]
         with path.open("ab") as stream:
-            while stream.tell() < TABLE_BYTES:
-                stream.write(body)
+            while stream.tell() < TABLE_BYTES:  # with new targets, so that no row is a copy
+                targets = np.random.default_rng(stream.tell()).standard_normal(len(lines))
+                stream.writelines(b"%b,%.6f\n" % pair for pair in zip(lines, targets.tolist(), strict=True))
         reading, n_rows = best_time(lambda: sum(map(len, pd.read_csv(path, chunksize=100_000))))
         for cv, passes in (("loo", 2), ("5", 1)):
             command = [sys.executable, "-m", "weightdecay", "fit", "t.csv", "--target", "y", "--cv", cv, "--json"]

@@ -13,6 +13,7 @@ from weightdecay import fit_table, load_model
 from weightdecay.base.errors import InputError
 
 VERSION_1 = Path(__file__).with_name("model-v1.json")
+VERSION_2 = Path(__file__).with_name("model-v2.json")
 ROWS = pd.DataFrame(
     {
         "area": ["10", "oops"],
@@ -89,3 +90,14 @@ def test_any_edit_gives_a_working_model_or_a_message(route, value, in_columns, t
     except InputError:
         return
     assert np.isfinite(predictions.to_numpy()).all()
+
+
+def test_a_version_2_file_opens_whole():
+    content = json.loads(VERSION_2.read_bytes())
+    model = load_model(VERSION_2)
+    assert json.loads(model.to_json()) == content
+    row = pd.DataFrame({"area": [-1], "share": ["10%"], "member": [None], "born": ["01/01/60"], "town": ["South"]})
+    features = [[content["columns"][0]["fill"]], [0.1], [0], [-3653], [0, 0, 1]]
+    terms = [np.dot(column["coef"][0], values) for column, values in zip(content["columns"], features, strict=True)]
+    with pytest.warns(UserWarning, match="1 missing cell"):
+        assert_allclose(model.predict(row), content["intercept"][0] + sum(terms))

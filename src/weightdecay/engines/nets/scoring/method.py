@@ -99,7 +99,7 @@ def _free_of_batching(
         if seen.uncounted
     )
     row_axis = check.row_axis(sample, batches.has_rows_first) if counts_are_known else None
-    is_standard = all(term.is_standard or term.count is None for term in seen.terms)
+    is_standard = getattr(scorer.task.criterion, "__module__", "").startswith("torch.") and not scorer.task.eval_step
     if row_axis is not None and ((is_standard and not prefers_one_batch) or set_bytes > _SMALL_BYTES):
         return replace(scorer, row_axis=row_axis)
 

@@ -34,7 +34,6 @@ class Term:
     cells: Callable[[], Tensor] | None = None
     scale: Any = 1.0
     cell_counts: Callable[[], Tensor] | None = None  # in proportion to what each cell adds to the count; equal if None
-    is_standard: bool = False  # one of PyTorch's own losses
 
     @staticmethod
     def of_mean(mean: Tensor, count: Any, cells: Callable[[], Tensor], **more: Any) -> "Term":
@@ -129,7 +128,7 @@ class LossWatcher(TorchFunctionMode):
                 return None
             count, cell_counts = sum(term.total for term in sums), sums[0].cells if len(sums) == 1 else None
         return [
-            replace(term, count=count, cell_counts=cell_counts, is_standard=False)
+            replace(term, count=count, cell_counts=cell_counts)
             if term.count is None
             else replace(term, count=term.count * count)
             for term in terms
@@ -158,12 +157,12 @@ def _reduction(name: str, func: Any, args: Any, kwargs: dict[str, Any], result: 
     if reduction == "sum":
         return Term(result.clone(), None, cells)
     if reduction == "batchmean":
-        return Term.of_mean(result, len(args[0]), cells, is_standard=True)
+        return Term.of_mean(result, len(args[0]), cells)
     if name in _CLASSIFYING and not args[1].is_floating_point():
         counted = args[1] != kwargs.get("ignore_index", IGNORED)
         shares = counted if weight is None else at_least_float32(weight)[args[1].long() * counted] * counted
-        return Term.of_mean(result, shares.sum(), cells, cell_counts=lambda: shares, is_standard=True)
+        return Term.of_mean(result, shares.sum(), cells, cell_counts=lambda: shares)
     if name in ("mse_loss", "l1_loss") and weight is not None:
-        return Term.of_mean(result, weight.sum(), cells, cell_counts=lambda: weight, is_standard=True)
+        return Term.of_mean(result, weight.sum(), cells, cell_counts=lambda: weight)
     each = cells()
-    return Term.of_mean(result, each.numel(), lambda: each, is_standard=True)
+    return Term.of_mean(result, each.numel(), lambda: each)
