@@ -82,28 +82,29 @@ def are_copies(prints: Fingerprints, n_columns: int, features_at: Callable[[np.n
 
     `features_at` gives the features of the rows at some ascending positions.
     """
-    repeats = n_repeats(prints.rows)
-    if repeats > _BEYOND_CHANCE * _equal_pairs(prints.x) * _chance_of_equal_targets(prints):
+    rows = prints.rows
+    order, n_rows = rows.argsort(), len(rows)
+    distinct = order[np.append(True, np.diff(rows[order]) != 0)]
+    repeats = n_rows - len(distinct)
+    if repeats > _BEYOND_CHANCE * _equal_pairs(prints.x) * _chance_of_equal_targets(prints.y[distinct]):
         return True
-    if not _targets_follow_features(prints):
+    if not _targets_follow_features(prints, repeats):
         return False
-    n_rows = len(prints.x)
     size = min(n_rows, _SAMPLE_ROWS, max(_SAMPLE_CELLS // n_columns, 50))
-    sample = np.sort(prints.rows.argsort()[np.arange(size) * n_rows // size])  # the same rows, in any order
+    sample = np.sort(order[np.arange(size) * n_rows // size])  # the same rows, in any order
     return repeats > _BEYOND_CHANCE * n_rows * (n_rows - 1) / 2 * _chance_of_equal_rows(features_at(sample))
 
 
-def _chance_of_equal_targets(prints: Fingerprints) -> float:
+def _chance_of_equal_targets(targets: np.ndarray) -> float:
     """For two rows that differ. One pair is added, since a small table can't show a small chance."""
-    targets = prints.y[np.unique(prints.rows, return_index=True)[1]]
     return (_equal_pairs(targets) + 1) / (len(targets) * (len(targets) - 1) / 2 + 1)
 
 
-def _targets_follow_features(prints: Fingerprints) -> bool:
+def _targets_follow_features(prints: Fingerprints, equal_rows: int) -> bool:
     """Rows with equal features that are separate observations often differ in the target. Copies never do."""
     equal_features = n_repeats(prints.x)
     shuffled = np.sort(prints.x) + np.random.default_rng(0).permutation(np.sort(prints.y))
-    differing, by_chance = equal_features - n_repeats(prints.rows), equal_features - n_repeats(shuffled)
+    differing, by_chance = equal_features - equal_rows, equal_features - n_repeats(shuffled)
     return differing <= by_chance / 4
 
 

@@ -307,3 +307,24 @@ def test_a_metric_on_sequences_that_come_first():
 
     sweep = sweep_torch(linear(1), batches, valid=batches, step=step, metrics=last, **QUICK)
     assert_allclose(sweep.metrics["last"].values[1], last(sweep.model(1)(X).cumsum(0), X[..., :1]).item())
+
+
+@pytest.mark.parametrize("n_rows", [33, 34])
+@pytest.mark.parametrize("n_terms", [1, 2])
+def test_a_last_batch_with_as_many_rows_as_the_loss_has_terms(n_rows, n_terms):
+    def loss(output, y):
+        return sum(F.cross_entropy(output * k, y, weight=WEIGHTS) for k in range(1, n_terms + 1)) / n_terms
+
+    X, y = rows(n_rows, 1)
+    batches = list(zip(X.split(8), y.split(8), strict=True))
+    sweep = sweep_torch(linear(), rows(40, 0), valid=batches, loss=loss, **QUICK)
+    assert_allclose(sweep.valid_loss, [loss(sweep.model(decay)(X), y).item() for decay in sweep.decays])
+
+
+def test_half_a_sum_is_no_mean():
+    def half_sum(model, batch):
+        return (model(batch[0])[:, 0] - batch[1]).square().sum() / 2, len(batch[1])
+
+    X, y = rows(41, 1)
+    sweep = sweep_torch(linear(), rows(40, 0), valid=(X, y), loss=F.cross_entropy, eval_step=half_sum, **QUICK)
+    assert_allclose(sweep.valid_loss, [half_sum(sweep.model(decay), (X, y))[0].item() / 41 for decay in sweep.decays])

@@ -135,9 +135,11 @@ class Repeat:
         copies.set_training(False)
         decayed = [weights for name, weights in copies.parameters().items() if name in self.setup.decayed]
         norms = torch.stack([torch.linalg.vector_norm(w.reshape(len(w), -1), dim=1).cpu().double() for w in decayed])
-        rows = [experiment.train_scorer(copies, self._each(experiment.train)).loss, norms.norm(dim=0).numpy()]
+        train = self._each(experiment.train_scorer.enlarged(experiment.train))
+        rows = [experiment.train_scorer(copies, train).loss, norms.norm(dim=0).numpy()]
         if experiment.valid and experiment.valid_scorer:
-            scores = experiment.valid_scorer(copies, self._each(experiment.valid), by_row=epoch == experiment.marks[-1])
+            valid = self._each(experiment.valid_scorer.enlarged(experiment.valid))
+            scores = experiment.valid_scorer(copies, valid, by_row=epoch == experiment.marks[-1])
             rows += [scores.loss, *scores.metrics]
             if scores.influence is not None:
                 self.influences.update(enumerate(scores.influence, group.start))

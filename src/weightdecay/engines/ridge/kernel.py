@@ -23,10 +23,10 @@ class Kernel:
     Y: np.ndarray
     root_weights: np.ndarray
     scaling: Standardization
-    n_set_aside: int  # directions with that negative eigenvalue
+    n_dropped: int  # directions with that negative eigenvalue
     mean_eigenvalue: float
     cancelled: float  # the size of what centring took off, which still counts towards the rounding
-    least_outside: float  # the least share of any row that lies outside the directions set aside
+    least_outside: float  # the least share of any row that lies outside the dropped directions
 
     @staticmethod
     def of(
@@ -58,7 +58,7 @@ class Kernel:
             Y=root_weights[:, None] * Y,
             root_weights=root_weights,
             scaling=scaling,
-            n_set_aside=int(options.fit_intercept),
+            n_dropped=int(options.fit_intercept),
             mean_eigenvalue=mean_eigenvalue,
             cancelled=cancelled,
             least_outside=least_outside,

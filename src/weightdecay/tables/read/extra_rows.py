@@ -19,13 +19,21 @@ UNITS, TOTAL, NOTE = "units", "totals", "notes"
 
 _NOTE = re.compile(r"(?i)[#*] |[`©]|(?:notes?|source|generated|exported|end of)\b|注|备注|数据来源|来源")
 _SUM_WORDS = r"totals?|totale|totaal|sum|summe|gesamt|[合总] ?计"
+_LABELS = {
+    "subtotal": r"sub-? ?totals?(?: .+)?|小 ?计",
+    "grand_total": rf"grand (?:{_SUM_WORDS})",
+    "named_total": r".+ total",  # "North total", but also "Cholesterol total"
+    "total": _SUM_WORDS,
+    "mean": r"mean|average|平均值?",
+}
 _LABEL = re.compile(
-    r"(?i)(?:(?P<part>sub-? ?totals?(?: .+)?|小 ?计)|(?P<named>(?!grand ).+ total)"
-    rf"|(?P<grand>grand )?(?P<sum>{_SUM_WORDS})|(?P<mean>mean|average|平均值?)):?(?: ?\(.*\))?"
+    "(?i)(?:" + "|".join(f"(?P<{label}>{words})" for label, words in _LABELS.items()) + r"):?(?: ?\(.*\))?"
 )
 _LONGEST_LABEL, _LONGEST_NOTES = 40, 20  # characters, and rows
-_WATCHED_COLUMNS = 5  # at each end, in which the largest cell is looked at, since a total is the largest
+_WATCHED_COLUMNS = 5  # at each end. A total of cells with one sign is its column's largest cell
 _FEWEST_SUMMED = 5  # rows, for a total without a label: among fewer, sums match by chance
+_NESTINGS = (1, 2, 3)  # levels of subtotals, each of which adds up to the data once more
+_ROWS_PER_SUBTOTAL = 3  # at least, on average
 _OUTGROWN = 3  # times the mean of the other rows
 _EXACT, _ROUNDED = 1e-9, 1e-3
 
@@ -38,7 +46,7 @@ class _Sums:
     total: np.ndarray  # (2, columns): with a decimal point, and with a decimal comma
     numbers: np.ndarray
     nonzero: np.ndarray
-    words: np.ndarray
+    words: np.ndarray  # cells that are neither numbers nor missing
 
     @staticmethod
     def of(block: Block, place: dict[str, int]) -> "_Sums":
@@ -73,7 +81,8 @@ class _Sums:
         return _Sums(*(mine - theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
-    def n_filled(self) -> int:
+    def n_numeric(self) -> int:
+        """How many columns hold a number."""
         return int(np.count_nonzero(self.numbers))
 
     def matches(self, expected: np.ndarray, others: "_Sums", tolerance: float) -> np.ndarray:
@@ -125,7 +134,7 @@ class Ledger:
             labelled,
             {column: rows[position] for column, position in tops.items()},
             _units(block, place),
-            [(int(block.rows[position]), _lone_word(block, position)) for position in last],
+            [(int(block.rows[position]), _lone_cell(block, position)) for position in last],
         )
 
     def __add__(self, later: "Ledger") -> "Ledger":
@@ -143,7 +152,8 @@ class Ledger:
 
     def extra_rows(self) -> dict[int, str]:
         """Each one's number, and what it holds."""
-        if len(self.everything.words) < 2:
+        n_columns = len(self.everything.words)
+        if n_columns < 2:
             return {}
         with np.errstate(all="ignore"):
             found = {row.number: TOTAL for row in self._totals()} | dict.fromkeys(self._notes(), NOTE)
@@ -152,7 +162,7 @@ class Ledger:
         return found
 
     def _notes(self) -> list[int]:
-        """From the first that looks like a note, or is a sentence after a gap, if only lone words follow."""
+        """From the first that looks like a note, or has several words after empty rows, if only lone cells follow."""
         first = len(self.tail)
         for index in reversed(range(1, len(self.tail))):
             number, word = self.tail[index]
@@ -163,22 +173,16 @@ class Ledger:
         return [number for number, _ in self.tail[first:]]
 
     def _totals(self) -> list[_Rows]:
-        """A label that a single row has marks a total or a mean, if the numbers bear it out."""
-        alone = [rows for rows in self.labelled.values() if rows.sums.n_rows == 1]
-        unlabelled = reduce(_Sums.__sub__, (row.sums for row in alone), self.everything)
+        """Rows that total or average all the others. They are sought by a label that is theirs alone, and by size."""
+        lone = {rows.number: rows for rows in self.labelled.values() if rows.sums.n_rows == 1}
+        rest = reduce(_Sums.__sub__, (row.sums for row in lone.values()), self.everything)
         found = {
-            row.number: row
-            for row in alone
-            if any(_sums_up(row, others) for others in (unlabelled, self.everything - row.sums))
+            number: row
+            for number, row in lone.items()
+            if any(_sums_up(row, others) for others in (rest, self.everything - row.sums))
         }
         for column, row in self.largest.items():
-            is_alone = any(row.number == each.number for each in alone)
-            others = unlabelled if is_alone else unlabelled - row.sums
-            says_so = row.label is not None and row.label != "mean"
-            matches = row.sums.matches(others.total, others, _ROUNDED if says_so else _EXACT)
-            enough = max(2 if row.sums.words.any() else min(2, row.sums.n_filled), row.sums.n_filled / 2)
-            is_plain = matches.sum() >= enough and row.sums.words.sum() <= 1 and others.n_rows >= _FEWEST_SUMMED
-            if matches[column] and (says_so or is_plain):
+            if _is_total_in(column, row, rest if row.number in lone else rest - row.sums):
                 found[row.number] = row
         return list(found.values())
 
@@ -190,43 +194,64 @@ class Ledger:
         with np.errstate(all="ignore"):
             totals = reduce(add, labelled).sums
             others = self.everything - totals
-            add_up = any(
-                totals.matches(times * others.total, others, _ROUNDED).sum() > totals.n_filled / 2
-                and totals.n_rows <= times * others.n_rows / 3
-                for times in (1, 2, 3)
-            )
-            # The rows that a lone subtotal covers can't be known, but it outgrows them in most columns.
-            means = np.abs(others.total / others.numbers)
-            outgrowing = [
-                row
-                for column, row in self.largest.items()
-                if (
-                    row.label == "part" or (row.label in ("sum", "grand") and self.labelled[row.label].sums.n_rows == 1)
-                )
-                and (np.abs(row.sums.total) > _OUTGROWN * means)[:, column].any()
-            ]
-        if add_up or (outgrowing and len(outgrowing) > min(outgrowing[0].sums.n_filled, len(self.largest)) / 2):
+            culprits = labelled if _are_subtotals(totals, others) else self._outgrowing(others)
+        if culprits:
             raise InputError(
-                f"{source}, row {min(rows.number for rows in labelled)}: this row looks like a total of other rows. "
+                f"{source}, row {min(rows.number for rows in culprits)}: this row looks like a total of other rows. "
                 "Remove such rows, or use `all_rows=True` if they are data."
             )
+
+    def _outgrowing(self, others: _Sums) -> list[_Rows]:
+        """The rows that a lone subtotal covers can't be known, but it outgrows them in most columns."""
+        limits = _OUTGROWN * np.abs(others.total / others.numbers)
+        lone_totals = [
+            key for key in ("total", "grand_total") if key in self.labelled and self.labelled[key].sums.n_rows == 1
+        ]
+        rows = [
+            row
+            for column, row in self.largest.items()
+            if row.label in ("subtotal", *lone_totals) and (np.abs(row.sums.total) > limits)[:, column].any()
+        ]
+        is_most = rows and len(rows) > min(rows[0].sums.n_numeric, len(self.largest)) / 2
+        return rows if is_most else []
+
+
+def _is_total_in(column: int, row: _Rows, others: _Sums) -> bool:
+    """With a total's label, a match in this column is enough. Without, half the row must match exactly."""
+    if row.label not in (None, "mean"):
+        return bool(row.sums.matches(others.total, others, _ROUNDED)[column])
+    n_words = row.sums.words.sum()
+    if n_words > 1 or others.n_rows < _FEWEST_SUMMED:
+        return False
+    matches = row.sums.matches(others.total, others, _EXACT)
+    is_only_cell = n_words == 0 and row.sums.n_numeric == 1  # otherwise one match may be chance
+    return bool(matches[column] and matches.sum() >= max(1 if is_only_cell else 2, row.sums.n_numeric / 2))
+
+
+def _are_subtotals(totals: _Sums, others: _Sums) -> bool:
+    """In most columns, the labelled rows add up to what the others do."""
+    return any(
+        totals.matches(levels * others.total, others, _ROUNDED).sum() > totals.n_numeric / 2
+        and totals.n_rows * _ROWS_PER_SUBTOTAL <= levels * others.n_rows
+        for levels in _NESTINGS
+    )
 
 
 def _sums_up(row: _Rows, others: _Sums) -> bool:
     mean = others.total / others.numbers
     means = [row.sums.matches(each, others, _ROUNDED) for each in (mean, mean.round(1), mean.round(2))]
     if row.label == "mean":
-        return bool(np.any(means, axis=0).sum() > row.sums.n_filled / 2)
+        return bool(np.any(means, axis=0).sum() > row.sums.n_numeric / 2)
     sums = row.sums.matches(others.total, others, _ROUNDED)
-    return bool(sums.any() and np.any([sums, *means], axis=0).sum() >= row.sums.n_filled / 2)
+    return bool(sums.any() and np.any([sums, *means], axis=0).sum() >= row.sums.n_numeric / 2)
 
 
 def _labels(block: Block) -> np.ndarray:
-    """For each row, the kind of total that one of its cells names, or None."""
+    """For each row, the key in `_LABELS` that one of its cells matches, or None."""
     labels = np.full(len(block), None, object)
     for text in block.texts.values():
         found = {
-            code: "grand" if parts["grand"] else parts.lastgroup
+            code: parts.lastgroup
             for code, word in enumerate(text.lexicon.words)
             if len(word) < _LONGEST_LABEL and (parts := _LABEL.fullmatch(word))
         }
@@ -241,7 +266,7 @@ def _largest_cells(block: Block) -> Iterator[tuple[str, int]]:
     for name in dict.fromkeys(stored[:_WATCHED_COLUMNS] + stored[-_WATCHED_COLUMNS:]):
         yield name, int(np.fmax(np.abs(block.column(name)), -1).argmax())
     for name, text in block.texts.items():
-        if text.lexicon.numbers.readable.sum() > 2:
+        if text.lexicon.numbers.readable.any():
             sizes = np.fmax(np.abs(text.lexicon.numbers.with_point), np.abs(text.lexicon.numbers.with_comma))
             yield name, int(np.fmax(sizes, -1)[text.codes].argmax())
 
@@ -253,7 +278,7 @@ def _units(block: Block, place: dict[str, int]) -> tuple[int, list[int]] | None:
     return int(block.rows[0]), [place[name] for name in words]
 
 
-def _lone_word(block: Block, position: int) -> str | None:
+def _lone_cell(block: Block, position: int) -> str | None:
     if not np.isnan(block.numbers[position]).all():
         return None
     words = [word for text in block.texts.values() if (word := text.word(position))]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from weightdecay.base.errors import InputError
-from weightdecay.engines.nets.batches import map_tensors, rows_in, truth_of
+from weightdecay.engines.nets.batches import Batches, map_tensors, rows_in, truth_of
 from weightdecay.engines.nets.copies.single import Copies
 from weightdecay.engines.nets.scoring.accuracy import Accuracy
 from weightdecay.engines.nets.scoring.joining import joined
@@ -50,6 +50,11 @@ class Scorer:
     ignored: int = IGNORED
     row_axis: int = 0
     has_rows: bool = True  # the loss is made of a value for each row
+    loops_over_rows: bool = False  # it is computed for one row at a time, and averaged in Python
+    least_rows: int = 1  # in a batch of tensors
+
+    def enlarged(self, batches: Batches) -> Batches:
+        return replace(batches, batch_size=self.least_rows) if self.least_rows > batches.batch_size else batches
 
     @torch.no_grad()
     def __call__(self, copies: Copies, batches: Iterable[Any], by_row: bool = False) -> Scores:
@@ -90,7 +95,7 @@ class Scorer:
     def _measure(self, model: nn.Module, batch: Any, by_row: bool) -> dict[str, Any]:
         """Tensors only, since this may run under vmap."""
         n_rows = rows_in(batch)
-        watcher = LossWatcher(n_rows)
+        watcher = LossWatcher(n_rows, self.loops_over_rows)
         loss, count, output = self.task.evaluate(model, batch, watcher, self.gives_count)
         terms = watcher.terms(loss)
         if count is not None:

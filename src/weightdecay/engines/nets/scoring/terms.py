@@ -61,9 +61,12 @@ class Classification:
 class LossWatcher(TorchFunctionMode):
     """Follows reductions to one number, and the arithmetic on those numbers."""
 
-    def __init__(self, n_rows: int) -> None:
+    def __init__(self, n_rows: int, may_loop_over_rows: bool) -> None:
         super().__init__()
         self._n_rows = n_rows
+        # In a short last batch, the number of rows can equal that of a loss's terms by chance.
+        self._may_loop_over_rows = may_loop_over_rows
+        self.met_loop_over_rows = False
         self.classifications: list[Classification] = []
         self.is_coarse = False  # some of it ran in 16 bits
         self._known: dict[int, tuple[Tensor, list[Term] | None]] = {}  # holding a tensor keeps its id its own
@@ -83,7 +86,8 @@ class LossWatcher(TorchFunctionMode):
         self.is_coarse |= result.dtype in (torch.float16, torch.bfloat16)
         if name in _CLASSIFYING and not args[1].is_floating_point():
             self.classifications.append(Classification(args[0], args[1], kwargs.get("ignore_index", IGNORED)))
-        if name == "stack" and result.shape == (self._n_rows,):  # a loss for each row
+        if name == "stack" and result.shape == (self._n_rows,) and self._may_loop_over_rows:  # a loss for each row
+            self.met_loop_over_rows = True
             return result
         operands = args[0] if name in ("stack", "cat") else args[:2]
         if any(id(each) in self._known for each in operands):
@@ -116,14 +120,17 @@ class LossWatcher(TorchFunctionMode):
         return None
 
     def _divided(self, terms: list[Term], divisor: Any) -> list[Term] | None:
-        if type(divisor) is int and divisor == self._n_rows == sum(term.count is not None for term in terms):
-            # Python's sum of a mean for each row.
+        n_means = sum(term.count is not None for term in terms)
+        if self._may_loop_over_rows and type(divisor) is int and divisor == self._n_rows == n_means:
+            self.met_loop_over_rows = True  # Python's sum of a mean for each row
             return [Term(sum(term.total / (1 if term.count is None else term.count) for term in terms), divisor)]
         count, cell_counts = divisor, None
         if id(divisor) in self._known:
             of_divisor = self._terms_or_none(divisor)
             # A clamp or an epsilon only guards this batch's division, and is no part of the count.
-            sums = [term for term in of_divisor or () if not (isinstance(term.total, float) and term.total < _EPSILON)]
+            sums = [
+                term for term in of_divisor or () if not (isinstance(term.total, float) and abs(term.total) < _EPSILON)
+            ]
             if not sums or not all(_is_plain_sum([term]) for term in sums):
                 return None
             count, cell_counts = sum(term.total for term in sums), sums[0].cells if len(sums) == 1 else None

@@ -52,7 +52,7 @@ def solve(problem: Problem) -> Spectrum:
     kernel = Kernel.of(matrix, columns.Y, chunk.weights, scaling, options)
     B = kernel.root_weights[:, None] * columns.dense(dominant)
     U, KU, E = _leading(B / sizes, sizes, kernel.matrix)
-    room = (1 - np.vecdot(U, U) - kernel.n_set_aside * kernel.root_weights**2 / scaling.weight).min()
+    room = (1 - np.vecdot(U, U) - kernel.n_dropped * kernel.root_weights**2 / scaling.weight).min()
     if room < _LEAST_ROOM:
         raise DeclinedError("a row lies almost wholly in the dominant columns")
 
@@ -62,7 +62,7 @@ def solve(problem: Problem) -> Spectrum:
     matrix += kernel.matrix
     cancelled = max(kernel.cancelled, float(np.linalg.norm(KU)))
     others = replace(
-        kernel, matrix=matrix, n_set_aside=kernel.n_set_aside + len(dominant), cancelled=cancelled, least_outside=room
+        kernel, matrix=matrix, n_dropped=kernel.n_dropped + len(dominant), cancelled=cancelled, least_outside=room
     )
     small = dual_spectrum(others, least_alpha, columns.device, partial(annihilates, columns))
 

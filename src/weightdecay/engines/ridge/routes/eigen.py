@@ -35,7 +35,7 @@ def dual_spectrum(kernel: Kernel, least_alpha: float, device: Any, is_null: Call
     zeros, as repeated rows give. `is_null` confirms that on the data, and then they can be left out.
     """
     s, U = eigh(kernel.matrix, device)
-    s, U = s[kernel.n_set_aside :], U[:, kernel.n_set_aside :]
+    s, U = s[kernel.n_dropped :], U[:, kernel.n_dropped :]
     if len(s) == 0 or s[-1] <= EPSILON * max(kernel.mean_eigenvalue, kernel.cancelled):
         raise DeclinedError("the kernel is nothing but rounding")
     noise, root_weights = kernel.noise(s[-1]), kernel.root_weights[:, None]

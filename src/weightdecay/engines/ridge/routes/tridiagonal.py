@@ -47,7 +47,7 @@ def path_of(kernel: Kernel, problem: Problem, to_basis: Callable[[np.ndarray], n
     from scipy.linalg import blas, eigvalsh_tridiagonal, lapack
 
     # The solver needs a positive matrix, so the intercept's eigenvalue changes sign. The targets have no part in it.
-    flip = 2 * kernel.n_set_aside * kernel.mean_eigenvalue / kernel.scaling.weight
+    flip = 2 * kernel.n_dropped * kernel.mean_eigenvalue / kernel.scaling.weight
     positive = blas.dsyr(flip, kernel.root_weights, lower=True, a=kernel.matrix.T)
     workspace = int(lapack.dsytrd_lwork(n_rows, lower=True)[0])
     reflectors, diagonal, off_diagonal, factors, _ = lapack.dsytrd(

@@ -64,7 +64,7 @@ class _ChunkScorer:
         slack = self.scorer.gains.apply_one(without_features, weighted_squares)  # its gains are negated
 
         set_aside = []
-        is_safe = host(slack[0]) >= self.least_slack  # the weakest penalty leaves the least
+        is_safe = host(slack[0]) >= self.least_slack  # the first penalty is the weakest, and leaves the least
         if not is_safe.all():
             set_aside, safe = [chunk.take(np.flatnonzero(~is_safe)).dense()], np.flatnonzero(is_safe)
             if len(safe) == 0:

@@ -6,7 +6,8 @@ With z = Uᵀy, and the share f = α/(s + α) of each direction that the fit lea
     residual = Nᵢ·Nᵀy + Σ Uᵢ·z·f          slack = 1 - leverage = ‖Nᵢ‖² + Σ Uᵢ²·f
 
 and its leave-one-out residual is their ratio. A row with Nᵢ = 0 is interpolated: at α = 0 both are zero. But then the
-factor α cancels from the ratio, so such rows use f = (s_min + α)/(s + α), which is the same but for that factor.
+factor α cancels from the ratio, so any other will do. Such rows use f = (s_min + α)/(s + α), which is never 0 and at
+most 1, like the other f, so that `Gains` can compress both alike.
 """
 
 from dataclasses import dataclass, replace
@@ -70,7 +71,8 @@ class RowsInMemory:
     @cached_property
     def _kinds(self) -> tuple[_Kind, _Kind]:
         null = self.hat.null[: len(self.rows)]
-        # A heavy row's Nᵢ is small by its weight alone, so it must be smaller still to count as zero.
+        # A row that is k times as heavy as a typical one has a ‖Nᵢ‖² about k times as small by its weight alone.
+        # It must be smaller still to count as zero.
         rounding = self.hat.noise**2 * np.minimum(np.median(self._weights) / self._weights, 1) if null.size else 0
         is_interpolated = np.vecdot(null, null) <= rounding
 
@@ -84,6 +86,7 @@ class RowsInMemory:
     def _slack_and_residuals(
         self, kind: _Kind, gains: Gains, rows: np.ndarray, z: np.ndarray, null_z: np.ndarray
     ) -> tuple[np.ndarray, Blocks]:
+        """The two formulas at the top. Each is a base from N plus a sum over U, weighted by the f in `gains`."""
         U, null = self.hat.U[rows], self.hat.null[rows]
         if kind.is_interpolated:
             null = np.zeros_like(null)
@@ -104,13 +107,15 @@ class RowsInMemory:
     def _is_doubtful(self) -> np.ndarray:
         """Marks rows whose slack is so small that rounding in U would show in the loss, as with a huge cell.
 
-        Each entry of U is off by about ε, so a residual is off by about ε·Σ|z|·f, and that is divided by the slack.
+        Each entry of U is off by about ε, so a residual is off by at most about 4ε·(Σ|z|·f + ‖Nᵀy‖),
+        and that is divided by the slack.
         """
         n_rows, null_z = len(self.rows), self.hat.null_z
-        if len(self.z) + len(null_z) < 2:
+        if len(self.z) + len(null_z) < 2:  # with one direction, nothing can cancel
             return np.zeros(n_rows, np.bool_)
-        # One mixture of the targets, each at norm 1, stands in for all of them.
-        mixture = 1 / (np.sqrt(column_squares(self.z) + column_squares(null_z))[:, None] + 1e-300)
+        # One mixture of the targets stands in for all of them. Equal shares would cancel for one-hot classes.
+        target_norms = np.sqrt(column_squares(self.z) + column_squares(null_z)) + 1e-300
+        mixture = (np.cos(np.arange(len(target_norms))) / target_norms)[:, None]
         z, null_z = self.z @ mixture, null_z @ mixture
 
         held_out, errors = np.empty((2, len(self.alphas) + 1, n_rows))
