@@ -169,3 +169,23 @@ def test_quotes_are_read_as_pandas_reads_them_wherever_the_text_is_cut(seed, tmp
     expected = fit_table(pd.read_csv(tmp_path / "t.csv"), "y")
     small_pieces(30 + 7 * seed)
     assert_same(fit_table(tmp_path / "t.csv", "y"), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("t.json", {}), ("t.json.gz", {"orient": "records"}), ("t.jsonl.gz", {"orient": "records", "lines": True})],
+)
+def test_json_keeps_numbers_under_names_like_dates(name, options, tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"sold_at": rng.integers(10**9, 2 * 10**9, 60), "y": rng.random(60).round(3)})
+    frame.to_json(tmp_path / name, **options)
+    assert_allclose(fit_table(tmp_path / name, "y").sweep.valid_loss, fit_table(frame, "y").sweep.valid_loss)
+
+
+@pytest.mark.parametrize("n_rows", range(30, 36))
+def test_a_total_in_text_that_is_alone_in_its_block(n_rows, tmp_path, small_pieces):
+    cents = np.random.default_rng(0).integers(100, 999, (n_rows, 2))
+    lines = ["x,y", *(f"${x},${y}" for x, y in [*cents, cents.sum(axis=0)])]
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    small_pieces(50)
+    assert fit_table(tmp_path / "t.csv", "y").origin.n_rows == n_rows

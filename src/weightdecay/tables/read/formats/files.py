@@ -1,10 +1,11 @@
 """From what the user names to open files: a path, a folder, a DataFrame, or an Arrow or Polars table."""
 
+import gzip
+import json
 import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +39,23 @@ def _read_feather(path: Path) -> pd.DataFrame:
     return arrow_frame(feather.read_table(path))
 
 
-_read_json = partial(pd.read_json, dtype=False, convert_dates=False, convert_axes=False, precise_float=True)
+def _unzipped(path: Path) -> bytes:
+    return gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+
+
+def _read_json(path: Path) -> pd.DataFrame:
+    """Not by pandas, which would guess dates from the columns' names."""
+    return pd.DataFrame(json.loads(_unzipped(path)))
+
+
+def _read_json_lines(path: Path) -> pd.DataFrame:
+    return pd.DataFrame([json.loads(line) for line in _unzipped(path).splitlines() if line.strip()])
+
+
 _WHOLE_FILE_READERS: dict[str, Callable[[Path], pd.DataFrame]] = {
     ".json": _read_json,
-    ".jsonl": partial(_read_json, lines=True),
-    ".ndjson": partial(_read_json, lines=True),
+    ".jsonl": _read_json_lines,
+    ".ndjson": _read_json_lines,
     ".dta": pd.read_stata,
     ".feather": _read_feather,
     ".arrow": _read_feather,
