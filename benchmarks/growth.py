@@ -36,7 +36,7 @@ def table(folder, n, p, predict=False):
     path = write_table(folder / "t.csv", n, p)
     if not predict:
         return lambda: weightdecay.fit_table(path, "y", out=folder)
-    model = weightdecay.fit_table(pd.read_csv(path, nrows=100), "y").model
+    model = weightdecay.fit_table(pd.read_csv(path, nrows=10_000), "y").model
     return lambda: model.predict(path)
 
 

@@ -29,9 +29,8 @@ def fingerprints(values: Array, factors: np.ndarray) -> np.ndarray:
     Cells are rounded to float32 first, so that the last digit of a parser or a container changes nothing.
     """
     if is_sparse(values):
-        running = np.zeros(values.nnz + 1, np.uint64)
-        np.cumsum(_bits(values.data) * factors[values.indices], out=running[1:])
-        return np.diff(running[values.indptr])
+        bits = type(values)((_bits(values.data).astype(np.uint64), values.indices, values.indptr), values.shape)
+        return bits @ factors
     parts = [np.einsum("ij,j->i", _bits(host(values[rows])), factors) for rows in row_chunks(values)]
     return np.concatenate([np.empty(0, np.uint64), *parts])
 
@@ -68,13 +67,19 @@ class Fingerprints:
 
 def n_repeats(keys: np.ndarray) -> int:
     """How many are equal to an earlier one."""
-    ordered = np.sort(keys)
-    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
+    return int(np.count_nonzero(_is_repeat(np.sort(keys))))
+
+
+def _is_repeat(ordered: np.ndarray) -> np.ndarray:
+    return np.append(False, ordered[1:] == ordered[:-1])
 
 
 def _equal_pairs(keys: np.ndarray) -> float:
-    counts = np.unique(keys, return_counts=True)[1]
-    return float(counts @ (counts - 1.0)) / 2
+    """A run of k repeats after a first key makes k(k + 1)/2 pairs. np.unique would need four times the memory."""
+    is_repeat = _is_repeat(np.sort(keys))
+    edges = np.flatnonzero(np.diff(is_repeat, append=False))
+    runs = edges[1::2] - edges[::2]
+    return float(runs @ (runs + 1.0)) / 2
 
 
 def are_copies(prints: Fingerprints, n_columns: int, features_at: Callable[[np.ndarray], np.ndarray]) -> bool:
@@ -82,17 +87,25 @@ def are_copies(prints: Fingerprints, n_columns: int, features_at: Callable[[np.n
 
     `features_at` gives the features of the rows at some ascending positions.
     """
-    rows = prints.rows
-    order, n_rows = rows.argsort(), len(rows)
-    distinct = order[np.append(True, np.diff(rows[order]) != 0)]
-    repeats = n_rows - len(distinct)
-    if repeats > _BEYOND_CHANCE * _equal_pairs(prints.x) * _chance_of_equal_targets(prints.y[distinct]):
+    n_rows = len(prints.x)
+    sample_size = min(n_rows, _SAMPLE_ROWS, max(_SAMPLE_CELLS // n_columns, 50))
+    distinct_targets, sample = _distinct_targets_and_sample(prints, sample_size)
+    repeats = n_rows - len(distinct_targets)
+    if repeats > _BEYOND_CHANCE * _equal_pairs(prints.x) * _chance_of_equal_targets(distinct_targets):
         return True
     if not _targets_follow_features(prints, repeats):
         return False
-    size = min(n_rows, _SAMPLE_ROWS, max(_SAMPLE_CELLS // n_columns, 50))
-    sample = np.sort(order[np.arange(size) * n_rows // size])  # the same rows, in any order
     return repeats > _BEYOND_CHANCE * n_rows * (n_rows - 1) / 2 * _chance_of_equal_rows(features_at(sample))
+
+
+def _distinct_targets_and_sample(prints: Fingerprints, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The target of each different row, and the positions of `size` rows that are the same ones in any order."""
+    rows = prints.rows
+    order = rows.argsort()
+    rows.sort()
+    is_first = ~_is_repeat(rows)
+    del rows
+    return prints.y[order][is_first], np.sort(order[np.arange(size) * len(order) // size])
 
 
 def _chance_of_equal_targets(targets: np.ndarray) -> float:
@@ -103,7 +116,9 @@ def _chance_of_equal_targets(targets: np.ndarray) -> float:
 def _targets_follow_features(prints: Fingerprints, equal_rows: int) -> bool:
     """Rows with equal features that are separate observations often differ in the target. Copies never do."""
     equal_features = n_repeats(prints.x)
-    shuffled = np.sort(prints.x) + np.random.default_rng(0).permutation(np.sort(prints.y))
+    shuffled = np.sort(prints.y)
+    np.random.default_rng(0).shuffle(shuffled)
+    shuffled += np.sort(prints.x)
     differing, by_chance = equal_features - equal_rows, equal_features - n_repeats(shuffled)
     return differing <= by_chance / 4
 
