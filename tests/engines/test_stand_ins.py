@@ -5,6 +5,8 @@ import subprocess
 import sys
 
 GRAPHS = """
+import sys, weightdecay.engines.nets
+sys.modules["weightdecay.nets"] = weightdecay.engines.nets  # where the stand-in looks for the planner
 import graph_replay, numpy as np, torch
 from types import SimpleNamespace
 from weightdecay import sweep_torch
