@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from weightdecay.base.errors import InputError
 
 _ALWAYS_FITS = 2**26  # bytes
@@ -31,6 +33,11 @@ def require_memory(n_bytes: float, purpose: str) -> None:
         raise InputError(
             f"{purpose} would need about {n_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free."
         )
+
+
+def reuse_freed_memory() -> None:
+    """Once glibc has freed a block this large, it reuses smaller ones instead of mapping fresh pages for each."""
+    np.empty(2**25 - 2**16, np.uint8)
 
 
 def usable_cores() -> int:

@@ -90,3 +90,33 @@ class Scatter:
     def __add__(self, other: "Scatter") -> "Scatter":
         joint, gap = merge(self.centre, self.count, other.centre, other.count)
         return Scatter(self.count + other.count, joint, self.squares + other.squares + gap**2)
+
+
+@dataclass(frozen=True)
+class Options:
+    standardize: bool
+    fit_intercept: bool
+    scale: np.ndarray | None = None  # in place of the rows' own standard deviations
+    one_hot: tuple[range, ...] = ()  # runs of features that add up to 1 in every row
+    lone_rows: bool = False  # some have leverage 1, so at decay 0 the fast route is not worth a pass over the rows
+
+    def scale_of(self, squares: np.ndarray, weight: float, columns: slice = slice(None)) -> np.ndarray:
+        if not self.standardize:
+            return np.ones(len(squares))
+        return spread(squares, weight) if self.scale is None else self.scale[columns]
+
+
+@dataclass(frozen=True, eq=False)
+class Standardization:
+    """What was done to the columns before the fit."""
+
+    count: int  # rows of positive weight
+    weight: float
+    x: Centre
+    y: Centre
+    scale: np.ndarray
+    near_zero: bool = False  # no mean is large beside its spread, so it may be taken off after a product
+
+
+def is_near_zero(mean: np.ndarray, squares: np.ndarray, weight: float) -> bool:
+    return bool((weight * mean**2 <= 16 * squares)[squares > 0].all())

@@ -118,6 +118,28 @@ def run_on_part(jobs: Sequence[Job], device: Any, part: Chunk) -> tuple[Any, ...
     return tuple(results)
 
 
+class BlockSums:
+    """Summaries of disjoint blocks, and of any union of them in a logarithmic number of merges."""
+
+    def __init__(self, summaries: list[Any]) -> None:
+        self._runs = {(index, index + 1): summary for index, summary in enumerate(summaries)}
+        self._count = len(summaries)
+
+    def union(self, members: np.ndarray, start: int = 0, stop: int | None = None) -> Any:
+        stop = self._count if stop is None else stop
+        chosen = np.count_nonzero(members[start:stop])
+        if chosen == 0:
+            return None
+        whole = chosen == stop - start
+        if whole and (start, stop) in self._runs:
+            return self._runs[start, stop]
+        middle = (start + stop) // 2
+        total = combine(self.union(members, start, middle), self.union(members, middle, stop))
+        if whole:
+            self._runs[start, stop] = total
+        return total
+
+
 def add_up(work: Callable[[Any], Any], items: Sequence[Any], threads: int, callback: Callback | None = None) -> Any:
     """The sum of `work` over `items`. Threads take them in waves, so few results are held at once."""
     total = None
@@ -182,6 +204,13 @@ class ArraySource(Source):
     """Arrays in memory or mapped from disk, sparse matrices and tensors."""
 
     data: Chunk
+
+    @staticmethod
+    def of(data: Chunk, layout: Layout, device: Any) -> "ArraySource":
+        n_rows, n_features = data.X.shape
+        return ArraySource(
+            data=data, n_rows=n_rows, n_features=n_features, n_targets=data.Y.shape[1], layout=layout, device=device
+        )
 
     def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
         return run_in_memory(jobs, self.device, self.data, self.callback)

@@ -15,10 +15,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from weightdecay.base import checks
 from weightdecay.base.errors import InputError
 from weightdecay.data.arrays import as_weights, in_memory, is_dask, training_data
+from weightdecay.data.inputs import array_source
+from weightdecay.data.scaling import Options
 from weightdecay.data.splits import Folds, consecutive_folds, make_folds
 from weightdecay.engines.ridge.solver import solve
-from weightdecay.engines.ridge.spectrum import GRID_SIZE, Options
-from weightdecay.engines.ridge.sweep import array_source
+from weightdecay.engines.ridge.spectrum import GRID_SIZE
 from weightdecay.estimators.scoring import Grader, by_folds, by_leave_one_out, scorer_of
 from weightdecay.results.choice import Choice
 from weightdecay.results.linear import LinearModel

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightdecay.data.scaling import shares
-from weightdecay.engines.ridge.spectrum import EPSILON, Options, Standardization
+from weightdecay.data.scaling import Options, Standardization, shares
+from weightdecay.engines.ridge.spectrum import EPSILON
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,9 @@ import numpy as np
 from weightdecay.base.devices import card_memory
 from weightdecay.base.errors import InputError
 from weightdecay.base.machine import require_memory
-from weightdecay.base.text import counted
+from weightdecay.data.inputs import Scheme, copies_note, describe
 from weightdecay.data.rowsets import Everything, RowSet
+from weightdecay.data.scaling import Options
 from weightdecay.data.source import Job, Source, TargetsOnly
 from weightdecay.data.splits import Folds, require_two_rows
 from weightdecay.engines.ridge.routes.choice import spectrum_of
@@ -18,7 +19,7 @@ from weightdecay.engines.ridge.routes.route import DeclinedError, Problem, Route
 from weightdecay.engines.ridge.scoring.folds import cross_validate
 from weightdecay.engines.ridge.scoring.leave_one_out import leave_one_out
 from weightdecay.engines.ridge.scoring.residuals import Scored, Scorer
-from weightdecay.engines.ridge.spectrum import GRID_SIZE, Options, RidgePath, Spectrum
+from weightdecay.engines.ridge.spectrum import GRID_SIZE, RidgePath, Spectrum
 from weightdecay.engines.ridge.summaries import NoWeightError, Summaries, require_room
 from weightdecay.families.gaussian import GAUSSIAN
 from weightdecay.results.consumers import Consumer, Consumers, Sample
@@ -26,8 +27,6 @@ from weightdecay.results.parts import Method, Runs
 from weightdecay.results.sweep import Sweep
 
 _BLOCK_BYTES = 2**30  # past this, folds are summarized one at a time
-
-Scheme = Folds | Source | None  # folds, held-out rows, or leave-one-out
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +93,7 @@ def solve(
             losses, consumed = _leave_one_out(data, fit)
     sampled, *others = consumed or [None] * (1 + len(consumers))
 
-    scores = losses.scores(sample=sample.finish(sampled), validation=_describe(scheme))
+    scores = losses.scores(sample=sample.finish(sampled), validation=describe(scheme))
     if not options.fit_intercept:
         scores = replace(scores, baseline_by_target=_baseline(source, scheme), mean_gain_se=None)
     method = Method(
@@ -103,7 +102,7 @@ def solve(
         n_targets=source.n_targets,
         standardize=options.standardize,
         is_wide=source.n_features + options.fit_intercept > fit.spectrum.scaling.count,
-        notes=_copies_note(source, scheme),
+        notes=copies_note(source, scheme),
         details={"route": fit.route.kind, "fit_intercept": options.fit_intercept},
     )
     sweep = Sweep(runs=fit.runs(), scores=scores, models=fit.path, method=method)
@@ -136,21 +135,3 @@ def _baseline(source: Source, scheme: Scheme) -> np.ndarray | None:
     scores = solve(bare(source), held_out, Options(False, True), np.ones(1)).sweep.scores
     assert scores is not None
     return scores.baseline_by_target
-
-
-def _copies_note(source: Source, scheme: Scheme) -> tuple[str, ...]:
-    is_literal = scheme is None or (isinstance(scheme, Folds) and not scheme.grouped)
-    if not (is_literal and (copies := source.copies())):
-        return ()
-    method = "Leave-one-out is literal here, so a copy helps" if scheme is None else "A copy in another fold helps"
-    return (
-        f"Rows are repeated: about {copies:,} of {source.n_rows:,} are copies of another. {method} to predict "
-        "its twin, which makes the held-out loss too low and the chosen decay too weak. Drop the copies, or keep them "
-        "together with groups=.",
-    )
-
-
-def _describe(scheme: Scheme) -> str:
-    if isinstance(scheme, Folds):
-        return ", ".join(filter(None, [counted(len(scheme.splits), "fold"), scheme.manner]))
-    return "leave-one-out" if scheme is None else f"{scheme.n_rows:,} held-out rows"

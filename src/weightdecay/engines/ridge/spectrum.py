@@ -13,39 +13,13 @@ import numpy as np
 
 from weightdecay.base.machine import require_memory
 from weightdecay.data.arrays import Layout
-from weightdecay.data.scaling import Centre, spread
+from weightdecay.data.scaling import Standardization
 from weightdecay.results.linear import LinearPath
 
 EPSILON = 2.0**-52
 TOLERANCE = 2e-7  # on the fast route's relative error bound; results are promised to 1e-6
 GRID_SIZE = 100
 WORTH_COMPRESSING = 10**8  # multiply-adds with the gains
-
-
-@dataclass(frozen=True)
-class Options:
-    standardize: bool
-    fit_intercept: bool
-    scale: np.ndarray | None = None  # in place of the rows' own standard deviations
-    one_hot: tuple[range, ...] = ()  # runs of features that add up to 1 in every row
-    lone_rows: bool = False  # some have leverage 1, so at decay 0 the fast route is not worth a pass over the rows
-
-    def scale_of(self, squares: np.ndarray, weight: float, columns: slice = slice(None)) -> np.ndarray:
-        if not self.standardize:
-            return np.ones(len(squares))
-        return spread(squares, weight) if self.scale is None else self.scale[columns]
-
-
-@dataclass(frozen=True, eq=False)
-class Standardization:
-    """What was done to the columns before factorizing."""
-
-    count: int  # rows of positive weight
-    weight: float
-    x: Centre
-    y: Centre
-    scale: np.ndarray
-    near_zero: bool = False  # no mean is large beside its spread, so it may be taken off after a product
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +110,3 @@ def few_curves(gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     _, singular, curves = np.linalg.svd(np.linalg.qr(shapes, mode="r"), full_matrices=False)
     curves = curves[singular >= 4 * EPSILON * singular[0]]
     return shapes @ curves.T, curves * sizes
-
-
-def is_near_zero(mean: np.ndarray, squares: np.ndarray, weight: float) -> bool:
-    return bool((weight * mean**2 <= 16 * squares)[squares > 0].all())

@@ -9,11 +9,11 @@ import numpy as np
 from weightdecay.base.errors import InputError
 from weightdecay.base.machine import require_memory
 from weightdecay.data.rowsets import Everything, RowSet
-from weightdecay.data.source import Chunk, Job, Source, combine
+from weightdecay.data.scaling import Options
+from weightdecay.data.source import BlockSums, Chunk, Job, Source
 from weightdecay.data.splits import Subset
-from weightdecay.engines.ridge.columns import Columns, row_products
+from weightdecay.data.wide import Columns, row_products
 from weightdecay.engines.ridge.moments import Moments, Triangle
-from weightdecay.engines.ridge.spectrum import Options
 from weightdecay.results.consumers import Consumers
 
 MAX_SIDE = 30_000  # the smaller of rows and features
@@ -35,28 +35,6 @@ def require_room(n_rows: int, n_features: int, n_targets: int) -> None:
             f"at most {MAX_SIDE:,}. sweep_sgd has no such limit."
         )
     require_memory(n_bytes, job)
-
-
-class _BlockSums:
-    """Summaries of disjoint blocks, and of any union of them in a logarithmic number of merges."""
-
-    def __init__(self, summaries: list[Any]) -> None:
-        self._runs = {(index, index + 1): summary for index, summary in enumerate(summaries)}
-        self._count = len(summaries)
-
-    def union(self, members: np.ndarray, start: int = 0, stop: int | None = None) -> Any:
-        stop = self._count if stop is None else stop
-        chosen = np.count_nonzero(members[start:stop])
-        if chosen == 0:
-            return None
-        whole = chosen == stop - start
-        if whole and (start, stop) in self._runs:
-            return self._runs[start, stop]
-        middle = (start + stop) // 2
-        total = combine(self.union(members, start, middle), self.union(members, middle, stop))
-        if whole:
-            self._runs[start, stop] = total
-        return total
 
 
 class NoWeightError(Exception):
@@ -93,12 +71,12 @@ class Summaries:
         return list(self.source.run([Job(work, self.chunk_rows, block) for block in self._blocks]))
 
     @cached_property
-    def _block_moments(self) -> _BlockSums:
-        return _BlockSums([None if summary is None else summary[0] for summary in self.block_summaries])
+    def _block_moments(self) -> BlockSums:
+        return BlockSums([None if summary is None else summary[0] for summary in self.block_summaries])
 
     @cached_property
-    def _block_triangles(self) -> _BlockSums:
-        return _BlockSums(list(self.source.run([Job(Triangle.of, self.chunk_rows, rows) for rows in self._blocks])))
+    def _block_triangles(self) -> BlockSums:
+        return BlockSums(list(self.source.run([Job(Triangle.of, self.chunk_rows, rows) for rows in self._blocks])))
 
     @cached_property
     def _all_row_products(self) -> tuple[np.ndarray, Columns]:

@@ -3,18 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from weightdecay.base import checks
-from weightdecay.base.devices import exact_device, is_tensor, untensored
-from weightdecay.base.errors import InputError
+from weightdecay.base.devices import is_tensor, untensored
 from weightdecay.base.progress import Callback
 from weightdecay.base.text import call_text
-from weightdecay.data.arrays import Data, as_weights, held_out_data, is_dask, require_same_order, training_data
-from weightdecay.data.source import ArraySource, Chunk, Source
-from weightdecay.data.splits import make_folds
-from weightdecay.engines.ridge.solver import Scheme, solve
-from weightdecay.engines.ridge.spectrum import Options
+from weightdecay.data.inputs import make_scheme, make_source
+from weightdecay.data.scaling import Options
+from weightdecay.data.source import ArraySource
+from weightdecay.engines.ridge.solver import solve
 from weightdecay.results.sweep import Sweep
 
 _OPTIMUM_SIDE = 5000  # rows and features
@@ -38,7 +34,7 @@ def sweep_exact(
     """The exact minimum of mean((Xw + b - y)²)/2 + decay·‖w‖²/2, and its held-out loss, at every strength.
 
     Args:
-        X: (rows, features): an array, a DataFrame, a sparse matrix, a tensor, or a Dask array or scaling.
+        X: (rows, features): an array, a DataFrame, a sparse matrix, a tensor, or a Dask array or frame.
         y: (rows,) or (rows, targets).
         decays: The strengths. By default 0 and 100 others that span the data's spectrum.
         cv: "loo", a number of shuffled folds, a scikit-learn splitter, or pairs of row numbers. By default
@@ -85,42 +81,3 @@ def optimum_for(trained: Sweep, X: Any, y: Any, valid: Any) -> Sweep | None:
     if min(X.shape) > _OPTIMUM_SIDE:
         return None
     return sweep_exact(X, y, valid=valid, decays=trained.decays, standardize=bool(trained.method.standardize))
-
-
-def make_source(X: Any, y: Any, sample_weight: Any, groups: Any, device: Any) -> Source:
-    if device is None and is_tensor(X) and X.device.type != "cpu":
-        device = X.device
-    device = None if device is None else exact_device(device)
-    if is_dask(X):
-        from weightdecay.data.cluster import dask_source
-
-        return dask_source(X, y, sample_weight, groups, device)
-    require_same_order({"X": X, "y": y, "sample_weight": sample_weight, "groups": groups})
-    data = training_data(X, y, keep_tensor=device is not None)
-    return array_source(data, as_weights(sample_weight, len(data.Y)), device)
-
-
-def array_source(data: Data, weights: np.ndarray | None, device: Any) -> ArraySource:
-    (n_rows, n_features), layout = data.X.shape, data.layout
-    chunk = Chunk(data.X, data.Y, weights, range(n_rows), layout.feature_names)
-    return ArraySource(
-        data=chunk,
-        n_rows=n_rows,
-        n_features=n_features,
-        n_targets=data.Y.shape[1],
-        layout=layout,
-        device=device,
-    )
-
-
-def make_scheme(source: Source, cv: Any, valid: Any, groups: Any, seed: int, X: Any = None, y: Any = None) -> Scheme:
-    seed = checks.whole_number("seed", seed, 0)
-    if valid is not None:
-        if cv is not None or groups is not None:
-            raise InputError("valid is a hold-out, so it can't be combined with cv or groups. Give one of them.")
-        return array_source(
-            held_out_data(valid, source.layout, source.n_features, source.n_targets), None, source.device
-        )
-    if groups is None and (cv is None or (isinstance(cv, str) and cv == "loo")):
-        return None
-    return make_folds(cv, source.n_rows, groups, seed, y, X)

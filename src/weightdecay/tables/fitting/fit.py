@@ -10,8 +10,8 @@ from weightdecay.base.errors import InputError
 from weightdecay.base.files import PathLike, require_writable
 from weightdecay.base.progress import Callback
 from weightdecay.base.text import call_text
+from weightdecay.data.scaling import Options
 from weightdecay.engines.ridge.solver import solve
-from weightdecay.engines.ridge.spectrum import Options
 from weightdecay.results.choice import RULES
 from weightdecay.tables.fitting.result import OUTPUTS, TableFit
 from weightdecay.tables.fitting.study import Study

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from weightdecay.base.errors import InputError
+from weightdecay.base.machine import reuse_freed_memory
 from weightdecay.base.progress import Callback, Progress
 from weightdecay.base.text import counted, listing
 from weightdecay.base.threads import ahead_in_threads, thread_count
@@ -26,8 +25,6 @@ from weightdecay.tables.read.options import ReadOptions
 from weightdecay.tables.read.shelf import Shelf
 
 PIECE_CELLS = 2**21
-# Once glibc has freed a block this large, it reuses smaller ones instead of mapping fresh pages for each piece.
-_HEAP_HINT = 2**25 - 2**16
 _MOST_READERS = 4  # each holds a piece
 _PIECES_PER_TASK = 64
 _GROWTH = 4  # from bytes on disk to bytes in memory, at most: a digit and its separator become a float
@@ -230,7 +227,7 @@ class Table:
             yield from ahead_in_threads(run, held, threads)
             return
         shelf = Shelf(self._opened.size)
-        np.empty(_HEAP_HINT, np.uint8)
+        reuse_freed_memory()
         for block, found in ahead_in_threads(run, self._readings(), threads):
             shelf.add(block)
             yield block, found

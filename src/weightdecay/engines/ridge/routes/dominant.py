@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from weightdecay.engines.ridge.columns import Columns, row_products
+from weightdecay.data.wide import Columns, row_products
 from weightdecay.engines.ridge.kernel import Kernel
 from weightdecay.engines.ridge.routes import careful
 from weightdecay.engines.ridge.routes.eigen import annihilates, dual_spectrum

@@ -9,7 +9,7 @@ import numpy as np
 
 from weightdecay.base.devices import eigh
 from weightdecay.data.scaling import column_squares
-from weightdecay.engines.ridge.columns import Columns
+from weightdecay.data.wide import Columns
 from weightdecay.engines.ridge.kernel import Kernel
 from weightdecay.engines.ridge.routes.careful import rank_tolerance
 from weightdecay.engines.ridge.routes.route import DeclinedError, Problem

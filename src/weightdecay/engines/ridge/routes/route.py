@@ -8,7 +8,7 @@ import numpy as np
 
 from weightdecay.data.source import Chunk
 from weightdecay.data.splits import Subset
-from weightdecay.engines.ridge.columns import Columns
+from weightdecay.data.wide import Columns
 from weightdecay.engines.ridge.kernel import Kernel
 from weightdecay.engines.ridge.spectrum import RidgePath, Spectrum
 from weightdecay.engines.ridge.summaries import Summaries

@@ -7,14 +7,13 @@ import numpy as np
 
 from weightdecay.base.threads import single_threaded_blas
 from weightdecay.data.rowsets import as_array
-from weightdecay.data.scaling import Centre, centre, shares
+from weightdecay.data.scaling import Centre, Options, Standardization, centre, shares
 from weightdecay.data.source import Chunk
 from weightdecay.engines.ridge.kernel import Kernel
 from weightdecay.engines.ridge.routes import tridiagonal
 from weightdecay.engines.ridge.routes.dominant import dominant_columns
 from weightdecay.engines.ridge.routes.eigen import annihilates, dual_spectrum
 from weightdecay.engines.ridge.routes.route import DeclinedError, FoldModels, Problem
-from weightdecay.engines.ridge.spectrum import Options, Standardization
 
 
 def solve(problem: Problem) -> FoldModels:

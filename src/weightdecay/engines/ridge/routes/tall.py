@@ -3,11 +3,11 @@
 import numpy as np
 
 from weightdecay.base.devices import eigh
-from weightdecay.data.scaling import Centre, column_squares
+from weightdecay.data.scaling import Centre, Options, Standardization, column_squares, is_near_zero
 from weightdecay.engines.ridge.moments import Means
 from weightdecay.engines.ridge.routes import careful
 from weightdecay.engines.ridge.routes.route import DeclinedError, Problem
-from weightdecay.engines.ridge.spectrum import EPSILON, TOLERANCE, Options, Spectrum, Standardization, is_near_zero
+from weightdecay.engines.ridge.spectrum import EPSILON, TOLERANCE, Spectrum
 
 _UNSEEN_MARGIN = 100  # for a fold, whose test rows may lie where the penalty alone decides the model
 

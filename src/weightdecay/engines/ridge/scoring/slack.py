@@ -18,14 +18,14 @@ import numpy as np
 from weightdecay.base.devices import host
 from weightdecay.data.arrays import slices
 from weightdecay.data.rowsets import AllBut, Everything, Listed
-from weightdecay.data.scaling import column_squares
+from weightdecay.data.scaling import Standardization, column_squares
 from weightdecay.data.source import Chunk, total_of
 from weightdecay.data.splits import Subset
 from weightdecay.engines.ridge.routes.choice import spectrum_of
 from weightdecay.engines.ridge.routes.route import Problem
 from weightdecay.engines.ridge.scoring.gains import Blocks, Gains
 from weightdecay.engines.ridge.scoring.residuals import Scored, Scorer, divided, score
-from weightdecay.engines.ridge.spectrum import EPSILON, TOLERANCE, Hat, Standardization
+from weightdecay.engines.ridge.spectrum import EPSILON, TOLERANCE, Hat
 from weightdecay.engines.ridge.summaries import Summaries
 
 _ROWS_AT_ONCE = 512

@@ -8,10 +8,9 @@ import numpy as np
 from weightdecay.base.devices import Array, host, is_sparse, like, on_device
 from weightdecay.base.threads import threads_for
 from weightdecay.data.arrays import LARGEST_VALUE, ceil_divide, slices
-from weightdecay.data.scaling import Centre, centre, column_squares, shares
+from weightdecay.data.scaling import Centre, Options, Standardization, centre, column_squares, is_near_zero, shares
 from weightdecay.data.source import Chunk, add_up
 from weightdecay.data.sparse import centre_sparse, subtract_sparse
-from weightdecay.engines.ridge.spectrum import Options, Standardization, is_near_zero
 
 _BLOCK_CELLS = 2**17
 
