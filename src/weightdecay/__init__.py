@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from weightdecay.data.synthetic import synthetic as synthetic
+    from weightdecay.engines.glm.sweep import sweep_glm as sweep_glm
     from weightdecay.engines.nets.groups import param_groups as param_groups
     from weightdecay.engines.nets.sweep import sweep_torch as sweep_torch
     from weightdecay.engines.ridge.sweep import sweep_exact as sweep_exact
@@ -34,6 +35,7 @@ _HOMES = {
     "plot": "show.plots",
     "report": "show.report",
     "sweep_exact": "engines.ridge.sweep",
+    "sweep_glm": "engines.glm.sweep",
     "sweep_sgd": "engines.sgd.sweep",
     "sweep_torch": "engines.nets.sweep",
     "synthetic": "data.synthetic",

@@ -61,6 +61,15 @@ def like(values: np.ndarray, reference: Array) -> Array:
     return on_device(values, reference.device) if is_tensor(reference) else values
 
 
+def empty_beside(reference: Array, shape: tuple[int, ...]) -> Array:
+    return reference.new_empty(shape) if is_tensor(reference) else np.empty(shape)
+
+
+def positions(values: Array) -> Array:
+    """Whole numbers, in the type that indexes an array."""
+    return values.long() if is_tensor(values) else values.astype(np.intp)
+
+
 def eigh(matrix: np.ndarray, device: Any) -> tuple[np.ndarray, np.ndarray]:
     there = on_device(matrix.T, device)  # the same matrix, in the order that LAPACK reads
     values, vectors = namespace(there).linalg.eigh(there)

@@ -222,14 +222,24 @@ def require_finite(array: Array, name: str, names: Names | None = None, row_numb
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    weights = as_numbers(sample_weight, "sample_weight").astype(np.float64, copy=False)
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
-        raise InputError(f"sample_weight must have shape ({n_rows},), one for each row, not {weights.shape}.")
-    require_finite(weights[:, None], "sample_weight")
-    if (weights < 0).any():
-        raise InputError(f"sample_weight holds the negative value {weights.min():g}.")
-    return weights
+    return None if sample_weight is None else _for_each_row(sample_weight, n_rows, "sample_weight")
+
+
+def as_exposure(values: Any, n_rows: int, or_zero: bool = False) -> np.ndarray:
+    exposure = _for_each_row(values, n_rows, "exposure")
+    if not (or_zero or exposure.all()):
+        raise InputError("exposure holds 0, and must be above 0. A row that was never at risk tells nothing: drop it.")
+    return exposure
+
+
+def _for_each_row(values: Any, n_rows: int, name: str) -> np.ndarray:
+    """Numbers that are 0 or more."""
+    numbers = as_numbers(values, name).astype(np.float64, copy=False)
+    if numbers.ndim == 0:
+        numbers = np.full(n_rows, numbers)
+    if numbers.shape != (n_rows,):
+        raise InputError(f"{name} must have shape ({n_rows},), one for each row, not {numbers.shape}.")
+    require_finite(numbers[:, None], name)
+    if (numbers < 0).any():
+        raise InputError(f"{name} holds the negative value {numbers.min():g}.")
+    return numbers

@@ -178,32 +178,51 @@ def _features_of(numbers: np.ndarray, chunk: Chunk) -> list[np.ndarray]:
     return [host(chunk.X[np.flatnonzero(np.isin(chunk.numbers, numbers))])]
 
 
-def dask_source(X: Any, y: Any, sample_weight: Any, groups: Any, device: Any) -> ClusterSource:
-    inputs = {"X": X, "y": y} | ({} if sample_weight is None else {"sample_weight": sample_weight})
-    rows = paired(inputs, apart=groups)
-    features, targets = rows.shapes["X"], rows.shapes["y"]
-    if len(features) != 2 or 0 in features or len(targets) > 2:
-        raise InputError(f"X must be (rows, features) and y (rows,) or (rows, targets), not {features} and {targets}.")
-    layout = Layout(column_names(X), column_names(y), flat_target=len(targets) == 1)
-    starts = np.cumsum([0, *rows.sizes]).tolist()
-    return ClusterSource(
-        read=partial(_read_block, layout.feature_names),
-        parts=[
+Encode = Callable[..., tuple[np.ndarray, np.ndarray | None]]  # from a block of each input but X, to Y and the weights
+
+
+def plain_targets(y: Any, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray | None]:
+    Y = as_numbers(y, "y")
+    return Y.reshape(len(Y), -1), as_weights(sample_weight, len(Y))
+
+
+class DaskRows:
+    """X, y and other inputs with a value for each row, of which None stands for one that isn't given."""
+
+    def __init__(self, inputs: dict[str, Any], groups: Any) -> None:
+        rows = paired({name: values for name, values in inputs.items() if values is not None}, apart=groups)
+        self._features, self._targets = features, targets = rows.shapes["X"], rows.shapes["y"]
+        if len(features) != 2 or 0 in features or len(targets) > 2:
+            raise InputError(
+                f"X must be (rows, features) and y (rows,) or (rows, targets), not {features} and {targets}."
+            )
+        self._layout = Layout(column_names(inputs["X"]), column_names(inputs["y"]), flat_target=len(targets) == 1)
+        starts = np.cumsum([0, *rows.sizes]).tolist()
+        self._parts = [
             {"start": starts[index], "size": size} | {name: blocks[index] for name, blocks in rows.blocks.items()}
             for index, size in enumerate(rows.sizes)
             if size
-        ],
-        n_rows=features[0],
-        n_features=features[1],
-        n_targets=1 if layout.flat_target else targets[1],
-        layout=layout,
-        device=device,
-        seeks_copies=True,
-    )
+        ]
+
+    def total(self, work: Callable[..., Any], names: Sequence[str]) -> Any:
+        """Of `work` on each block of the named inputs."""
+        return add_up_on_workers(work, [{name: part[name] for name in names if name in part} for part in self._parts])
+
+    def source(self, device: Any, encode: Encode = plain_targets, n_targets: int | None = None) -> ClusterSource:
+        return ClusterSource(
+            read=partial(_read_block, self._layout.feature_names, encode),
+            parts=self._parts,
+            n_rows=self._features[0],
+            n_features=self._features[1],
+            n_targets=n_targets or math.prod(self._targets[1:]),
+            layout=self._layout,
+            device=device,
+            seeks_copies=True,
+        )
 
 
-def _read_block(names: Any, start: int, size: int, X: Any, y: Any, sample_weight: Any = None) -> list[Chunk]:
-    X, Y = as_features(X), as_numbers(y, "y")
-    if not X.shape[0] == len(Y) == size:
+def _read_block(names: Any, encode: Encode, start: int, size: int, X: Any, **others: Any) -> list[Chunk]:
+    X = as_features(X)
+    if not X.shape[0] == others["y"].shape[0] == size:
         raise InputError(f"A Dask block had {size} rows, and has {X.shape[0]} when it is read again. {PERSIST}")
-    return [Chunk(X, Y.reshape(size, -1), as_weights(sample_weight, size), range(start, start + size), names)]
+    return [Chunk(X, *encode(**others), range(start, start + size), names)]

@@ -18,9 +18,9 @@ Scheme = Folds | Source | None  # folds, held-out rows, or leave-one-out
 def make_source(X: Any, y: Any, sample_weight: Any, groups: Any, device: Any) -> Source:
     device = device_for(X, device)
     if is_dask(X):
-        from weightdecay.data.cluster import dask_source
+        from weightdecay.data.cluster import DaskRows
 
-        return dask_source(X, y, sample_weight, groups, device)
+        return DaskRows({"X": X, "y": y, "sample_weight": sample_weight}, groups).source(device)
     require_same_order({"X": X, "y": y, "sample_weight": sample_weight, "groups": groups})
     data = training_data(X, y, keep_tensor=device is not None)
     return array_source(data, as_weights(sample_weight, len(data.Y)), device)

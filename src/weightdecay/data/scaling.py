@@ -78,18 +78,20 @@ def merge(one: Centre, weight: float, other: Centre, other_weight: float) -> tup
 class Scatter:
     """Each column's sum of squares about its mean."""
 
-    count: int
+    weight: float
     centre: Centre
     squares: np.ndarray
 
     @staticmethod
-    def of(values: np.ndarray) -> "Scatter":
-        centred, middle = centre(values)
-        return Scatter(len(values), middle, column_squares(centred))
+    def of(values: Array, weights: np.ndarray | None = None) -> "Scatter":
+        centred, middle = centre(values, weights)
+        if weights is None:
+            return Scatter(len(values), middle, column_squares(centred))
+        return Scatter(float(weights.sum()), middle, host(like(weights, centred) @ centred**2))
 
     def __add__(self, other: "Scatter") -> "Scatter":
-        joint, gap = merge(self.centre, self.count, other.centre, other.count)
-        return Scatter(self.count + other.count, joint, self.squares + other.squares + gap**2)
+        joint, gap = merge(self.centre, self.weight, other.centre, other.weight)
+        return Scatter(self.weight + other.weight, joint, self.squares + other.squares + gap**2)
 
 
 @dataclass(frozen=True)

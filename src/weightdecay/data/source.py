@@ -15,6 +15,7 @@ from weightdecay.base.threads import in_threads, single_threaded_blas, threads_f
 from weightdecay.data.arrays import Layout, Names, ceil_divide, require_finite, slices
 from weightdecay.data.copies import copies_in
 from weightdecay.data.rowsets import Everything, RowSet, as_array
+from weightdecay.data.sparse import row_view
 
 _PART_WORK = 10**10  # a thread's share between two looks at Ctrl-C
 _SPARSE_COST = 10  # of a filled cell, against a dense one
@@ -41,7 +42,8 @@ class Chunk:
     def take(self, rows: slice | np.ndarray) -> "Chunk":
         index = self.index[rows] if isinstance(rows, slice) and rows.step is None else self.numbers[rows]
         weights = None if self.weights is None else self.weights[rows]
-        return Chunk(self.X[rows], self.Y[rows], weights, index, self.feature_names)
+        X = row_view(self.X, rows) if is_sparse(self.X) and isinstance(index, range) else self.X[rows]
+        return Chunk(X, self.Y[rows], weights, index, self.feature_names)
 
     def members(self, numbers: np.ndarray | range) -> "Chunk":
         """The rows with these numbers, out of a run of consecutive rows, less those of weight 0."""
@@ -85,6 +87,7 @@ class Job:
     work: Callable[[Chunk], Any]
     chunk_rows: int
     rows: RowSet = Everything()  # noqa: RUF009  (immutable)
+    cost: int | None = None  # multiply-adds for each row; by default those of a features × features summary
 
 
 def combine(left: Any, right: Any) -> Any:
@@ -169,6 +172,15 @@ class Source(ABC):
     def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
         """One pass over the data: each job's total, or None if it met no row."""
 
+    @property
+    def is_sparse(self) -> bool:
+        return False
+
+    @property
+    def row_cost(self) -> int:
+        """Of a row's product with one vector, in dense multiply-adds."""
+        return self.n_features
+
     def copies(self) -> int:
         """How many rows are known to be copies of another, after a first pass."""
         return 0
@@ -182,17 +194,23 @@ class Source(ABC):
 
 def run_in_memory(jobs: Sequence[Job], device: Any, data: Chunk, callback: Callback | None = None) -> tuple[Any, ...]:
     """Like `run_on_part`, on all cores where that pays."""
-    n_features = data.X.shape[1]
-    sparse = is_sparse(data.X)
-    filled = _SPARSE_COST * data.X.nnz // max(len(data), 1) if sparse else n_features
-    work = len(data) * (filled + 32) * (n_features + 32 + 8 * data.Y.shape[1])
+    n_features, sparse = data.X.shape[1], is_sparse(data.X)
+    if stated_cost := sum(job.cost or 0 for job in jobs):
+        work, square_side = len(data) * stated_cost, 0.0
+    else:
+        work = len(data) * (_row_cost(data.X) + 32) * (n_features + 32 + 8 * data.Y.shape[1])
+        square_side = n_features / 2 if sparse else n_features  # SciPy's sparse products use one core
     is_short = threads_for(work) == 1 and work <= _PART_WORK
     if is_short or (device is not None and not sparse):
         return run_on_part(jobs, device, data)
-    threads = threads_for(work, n_features / 2 if sparse else n_features)  # SciPy's sparse products use one core
+    threads = threads_for(work, square_side)
     n_waves = max(1, min(work // (threads * _PART_WORK), len(data) // (threads * 8192)))
     parts = list(slices(len(data), ceil_divide(len(data), threads * n_waves)))
     return add_up(lambda rows: run_on_part(jobs, None, data.take(rows)), parts, threads, callback)
+
+
+def _row_cost(X: Array) -> int:
+    return _SPARSE_COST * X.nnz // max(X.shape[0], 1) if is_sparse(X) else X.shape[1]
 
 
 def _keep(chunk: Chunk) -> list[Chunk]:
@@ -214,6 +232,14 @@ class ArraySource(Source):
 
     def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
         return run_in_memory(jobs, self.device, self.data, self.callback)
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self.data.X)
+
+    @property
+    def row_cost(self) -> int:
+        return _row_cost(self.data.X)
 
     def copies(self) -> int:
         return copies_in(self.data.X, self.data.Y, self.data.weights)

@@ -4,10 +4,12 @@ A column that is mostly zeros has a mean smaller than its spread, so the mean ca
 product at no cost in digits. The few columns that are mostly filled are centred outright.
 """
 
+from typing import Any
+
 import numpy as np
 
 from weightdecay.base.devices import Array
-from weightdecay.data.scaling import Centre, centre, shares
+from weightdecay.data.scaling import Centre, Scatter, centre, shares
 
 
 def centre_sparse(X: Array, weights: np.ndarray | None) -> tuple[Array, np.ndarray, Centre]:
@@ -38,3 +40,18 @@ def subtract_sparse(X: Array, middle: Centre, filled: np.ndarray | None = None) 
 
 def scale_rows(X: Array, factors: np.ndarray | None) -> Array:
     return X if factors is None else X.multiply(factors[:, None]).tocsr()
+
+
+def row_view(X: Array, rows: Any) -> Array:
+    """A slice of consecutive rows that shares their memory. SciPy's own slice is a copy."""
+    start, stop, _ = rows.indices(X.shape[0])
+    first, last = X.indptr[start], X.indptr[stop]
+    view = type(X)((stop - start, X.shape[1]), dtype=X.dtype)
+    view.data, view.indices, view.indptr = X.data[first:last], X.indices[first:last], X.indptr[start : stop + 1] - first
+    return view
+
+
+def sparse_scatter(X: Array, weights: np.ndarray | None) -> Scatter:
+    centred, pending, middle = centre_sparse(X, weights)
+    weight = X.shape[0] if weights is None else float(weights.sum())
+    return Scatter(weight, middle, weight * (shares(X.shape[0], weights) @ centred.power(2) - pending**2))

@@ -43,7 +43,10 @@ class Folds:
         return replace(self, splits=splits, blocks=[Everything()])
 
 
-def make_folds(cv: Any, n_rows: int, groups: Any, seed: int, y: Any, X: Any = None) -> Folds:
+def make_folds(
+    cv: Any, n_rows: int, groups: Any, seed: int, y: Any, X: Any = None, classes: np.ndarray | None = None
+) -> Folds:
+    """`y` and `X` are for a splitter. Grouped folds are stratified by each row's entry in `classes`."""
     if groups is not None:
         groups = np.asarray(untensored(groups))
         if groups.shape != (n_rows,):
@@ -59,7 +62,7 @@ def make_folds(cv: Any, n_rows: int, groups: Any, seed: int, y: Any, X: Any = No
     if not (cv is None or cv == "loo" or isinstance(cv, Integral)):
         raise InputError(f'cv must be "loo", a number of folds or a splitter, not {cv!r}.')
     if groups is not None:
-        return replace(_group_folds(groups, cv, seed), grouped=True)
+        return replace(_group_folds(groups, cv, seed, classes), grouped=True)
     n_folds = _fold_count(cv, n_rows, "rows")
     tests: list[RowSet] = [ShuffledFold(fold, n_folds, n_rows, seed) for fold in range(n_folds)]
     return _each_against_the_rest(tests, fold_sizes(n_rows, n_folds))
@@ -106,7 +109,7 @@ def _each_against_the_rest(tests: list[RowSet], sizes: np.ndarray) -> Folds:
     return Folds(splits, tests)
 
 
-def _group_folds(groups: np.ndarray, cv: Any, seed: int) -> Folds:
+def _group_folds(groups: np.ndarray, cv: Any, seed: int, classes: np.ndarray | None) -> Folds:
     """Whole groups go to folds, the largest first and each to the smallest fold. "loo" leaves out one group."""
     import pandas as pd
 
@@ -116,22 +119,53 @@ def _group_folds(groups: np.ndarray, cv: Any, seed: int) -> Folds:
     if len(names) < 2:
         raise InputError("Grouped folds need at least 2 groups, and every row is in the same one.")
     wanted = len(names) if cv == "loo" else min(DEFAULT_FOLDS, len(names)) if cv is None else cv
-    folds = [(0, fold) for fold in range(_fold_count(wanted, len(names), "groups"))]
-    sizes, fold_of = np.bincount(codes), np.empty(len(names), np.intp)
+    n_folds, sizes = _fold_count(wanted, len(names), "groups"), np.bincount(codes)
     shuffled = np.random.default_rng(seed).permutation(len(names))
-    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")].tolist():
-        filled, fold = folds[0]
-        fold_of[group] = fold
-        heapq.heapreplace(folds, (filled + int(sizes[group]), fold))
+    order = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
+    fold_of = np.empty(len(names), np.intp)
+    if classes is None or n_folds == len(names):
+        fold_of[order] = _by_size(sizes[order], n_folds)
+    else:
+        counts = np.zeros((len(names), int(classes.max()) + 1))
+        np.add.at(counts, (codes, classes), 1)
+        fold_of[order] = _by_classes(counts[order], n_folds)
     return labelled_folds(fold_of[codes])
 
 
-def dealt_folds(units: np.ndarray, cv: Any, seed: int) -> Folds:
-    """Shuffled folds of equally many units. `units` gives each row's, counted from 0."""
+def _by_size(sizes: np.ndarray, n_folds: int) -> list[int]:
+    folds, chosen = [(0, fold) for fold in range(n_folds)], []
+    for size in sizes.tolist():
+        filled, fold = folds[0]
+        chosen.append(fold)
+        heapq.heapreplace(folds, (filled + size, fold))
+    return chosen
+
+
+def _by_classes(counts: np.ndarray, n_folds: int) -> list[int]:
+    """Each group goes to the fold that has the least share so far of the classes that the group holds."""
+    shares = counts / np.maximum(counts.sum(axis=0), 1)
+    filled, chosen = np.zeros((n_folds, counts.shape[1])), []
+    for group, own in enumerate(shares):
+        fold = group if group < n_folds else int((filled @ own).argmin())  # so that no fold stays empty
+        chosen.append(fold)
+        filled[fold] += own
+    return chosen
+
+
+def dealt_folds(units: np.ndarray, cv: Any, seed: int, classes: np.ndarray | None = None) -> Folds:
+    """Shuffled folds of equally many units. `units` gives each row's, counted from 0.
+
+    With each row's class, the units are dealt one class after another, so that every fold gets its share of each.
+    """
     n_units = int(units.max()) + 1
     n_folds = _fold_count(cv, n_units, "rows")
-    fold_of = np.random.default_rng(seed).permutation(n_units) % n_folds
-    return labelled_folds(fold_of.astype(np.min_scalar_type(n_folds))[units])
+    turn = np.random.default_rng(seed).permutation(n_units)
+    if classes is not None:
+        class_at_turn = np.empty(n_units, classes.dtype)
+        class_at_turn[turn[units]] = classes
+        turn = class_at_turn.argsort(kind="stable").argsort()[turn]
+    folds = labelled_folds((turn % n_folds).astype(np.min_scalar_type(n_folds))[units])
+    return folds if classes is None else replace(folds, manner="stratified")
 
 
 def labelled_folds(labels: np.ndarray) -> Folds:

@@ -15,18 +15,16 @@ class Family(ABC):
     skill_name: str
     baseline_name: str  # of what the model without features predicts
     explanation: str  # of the error and the skill
+    effect_name: str | None = None  # of exp(coefficient), where that means something
+    coefficient_meaning: str
 
     @abstractmethod
     def predict(self, eta: np.ndarray) -> np.ndarray:
-        """The inverse of the link."""
+        """The inverse of the link, for η of shape (rows, outputs)."""
 
-    @abstractmethod
-    def losses(self, truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-        """For each row, as `valid_loss` averages them."""
-
-    @abstractmethod
     def error(self, loss: np.ndarray) -> np.ndarray:
         """A mean loss as people read it."""
+        return loss
 
     def skill(self, loss: np.ndarray, baseline: np.ndarray) -> np.ndarray:
         """The share of the baseline's loss that is removed, or NaN where it has none."""

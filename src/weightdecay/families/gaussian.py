@@ -15,6 +15,7 @@ class Gaussian(Family):
     explanation = (
         "RMSE is in the target's units. R² is the share of squared error removed, compared with predicting the mean."
     )
+    coefficient_meaning = "the change in the prediction"
 
     def predict(self, eta: np.ndarray) -> np.ndarray:
         return eta

@@ -31,6 +31,22 @@ def has_blown_up(loss: np.ndarray, natural_size: Any) -> np.ndarray:
     return ~(loss <= _BLOW_UP * natural_size)
 
 
+@dataclass(frozen=True, eq=False)
+class ClassScores:
+    """Of the held-out rows, with their weights."""
+
+    shares: np.ndarray  # of each class
+    effective_rows: float  # (Σw)²/Σw²
+    calibration: np.ndarray  # (A, 3, tenths of the probability): the rows, their Σprobability, and those that came true
+    confusion: np.ndarray | None  # (A, true class, predicted class); None for very many classes
+
+    @property
+    def base_rate(self) -> tuple[float, float]:
+        """The share of the commonest class, and its standard error."""
+        share = float(self.shares.max())
+        return share, (share * (1 - share) / max(self.effective_rows - 1, 1)) ** 0.5
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Scores:
     """How each run did on held-out data. Standard errors are None where there is nothing to take them over."""
@@ -44,6 +60,7 @@ class Scores:
     baseline_by_target: np.ndarray | None = None  # (T,): the loss of the model without features
     metrics: dict[str, Metric] = field(default_factory=dict)
     sample: HeldOutSample | None = None
+    classes: ClassScores | None = None
     validation: str | None = None  # how rows were held out, in words
 
     @property
@@ -60,6 +77,7 @@ class Method:
     n_targets: int = 1
     standardize: bool | None = None
     is_wide: bool = False  # many models fit the rows exactly, and decay 0 gives the one of smallest norm
+    grid_has_grown: bool = False  # as far as the loss kept falling, so a choice at its edge calls for no wider one
     notes: tuple[str, ...] = ()  # findings about the input, which lead the verdict
     call: str = ""  # Python that repeats the run
     details: dict[str, Any] = field(default_factory=dict)  # only ever shown, as part of `Sweep.settings`

@@ -1,0 +1,1 @@
+"""Logistic, Poisson, gamma and Tweedie regression at many strengths."""

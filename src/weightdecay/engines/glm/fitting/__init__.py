@@ -1,0 +1,1 @@
+"""The optimum at each strength, for each set of training rows."""

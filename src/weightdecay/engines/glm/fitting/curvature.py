@@ -1,0 +1,77 @@
+"""Two stand-ins for the inverse Hessian: a rough one that costs nothing, and the real one at some recent point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_FLOOR = 1e-13  # of a diagonal entry: what rounding may have taken from it
+_LEAST_CURVATURE = 1e-6  # of the most that any class has
+
+
+@dataclass(frozen=True, eq=False)
+class Rough:
+    """If every row had the same curvature c, the Hessian would be c·ZᵀWZ + α·shape.
+
+    One basis makes both parts diagonal, so it serves every strength, fold and class.
+    """
+
+    basis: np.ndarray | None  # None stands for the features themselves, with what lies off the diagonal ignored
+    gram: np.ndarray  # the diagonal of ZᵀWZ/ΣW in that basis
+    shape: np.ndarray  # and of the penalty's shape
+
+    @staticmethod
+    def of(gram: np.ndarray, shape: np.ndarray, weight: float) -> "Rough":
+        """The basis solves gram·v = s·(gram + shape)·v, which stays accurate when the columns' scales differ."""
+        from scipy.linalg import eigh
+
+        gram = gram / weight
+        both = gram + np.diag(shape / np.median(shape[:-1]) + _FLOOR)
+        sizes = np.sqrt(both.diagonal())
+        values, basis = eigh(gram / sizes / sizes[:, None], both / sizes / sizes[:, None], check_finite=False)
+        basis /= sizes[:, None]
+        return Rough(basis, np.maximum(values, _FLOOR), shape @ basis**2)
+
+    @staticmethod
+    def diagonal(shape: np.ndarray) -> "Rough":
+        return Rough(None, np.ones(1), shape)
+
+    def solve(self, vectors: np.ndarray, alphas: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+        """`vectors` is (fits, outputs, features + 1), and `curvature` (fits, outputs) is summed over the rows."""
+        curvature = np.maximum(curvature, _LEAST_CURVATURE * curvature.max(axis=1, keepdims=True) + 1e-300)
+        diagonal = curvature[:, :, None] * self.gram + alphas[:, None, None] * self.shape
+        if self.basis is None:
+            return vectors / diagonal
+        rotated = vectors.reshape(-1, len(self.basis)) @ self.basis
+        rotated /= diagonal.reshape(rotated.shape)
+        return (rotated @ self.basis.T).reshape(vectors.shape)
+
+
+def inverse_root(hessian: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+    """The triangle R with RᵀR = (hessian + penalty)⁻¹. `penalty` has an entry for each feature and the intercept."""
+    from scipy.linalg import lapack
+
+    size, width = len(hessian), penalty.size
+    n_outputs = size // width
+    matrix = hessian.copy()
+    diagonal = matrix.reshape(-1)[:: size + 1].reshape(n_outputs, width)  # a view
+    diagonal += penalty.ravel()
+    # An intercept that no row feels must stay where it is: that of a class with no rows, or when none is fitted.
+    intercepts = diagonal[:, -1]
+    largest = intercepts.max() or 1.0
+    intercepts[intercepts < 1e-30 * largest] = largest
+    if n_outputs > 1:  # moving all classes alike changes no loss, and no step goes that way, so any curvature will do
+        matrix += np.tile(np.diag(diagonal.mean(axis=0) / n_outputs), (n_outputs, n_outputs))
+    for floor in (_FLOOR, 1e-10, 1e-7):
+        diagonal *= 1 + floor
+        lower, failed = lapack.dpotrf(matrix.T, lower=True)
+        if not failed:
+            return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
+    return np.diag(diagonal.ravel() ** -0.5)
+
+
+def inverses(hessians: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    found = np.empty_like(hessians)
+    for out, hessian, penalty in zip(found, hessians, penalties, strict=True):
+        root = inverse_root(hessian, penalty)
+        np.matmul(root.T, root, out=out)
+    return found

@@ -1,0 +1,1 @@
+"""Predictions for rows that a model was not fitted to."""

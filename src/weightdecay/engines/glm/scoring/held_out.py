@@ -1,0 +1,51 @@
+"""Score fitted models on other rows: a fold's test rows, or a hold-out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from weightdecay.base.devices import host, like
+from weightdecay.data.rowsets import RowSet
+from weightdecay.data.source import Chunk, Job, Source
+from weightdecay.engines.glm.fitting.census import Census, offsets
+from weightdecay.engines.glm.fitting.design import linear_sums
+from weightdecay.engines.glm.fitting.learner import Models
+from weightdecay.families.logistic import Logistic
+from weightdecay.results.scorecard import Grader, Scorecard
+
+_CHUNK_CELLS = 2**17
+GRADING_COST = 1000  # multiply-adds for each value of η
+
+
+@dataclass(frozen=True, eq=False)
+class _Scorer:
+    models: Models
+    training: Census
+    grader: Grader
+
+    def __call__(self, chunk: Chunk) -> tuple[Scorecard | None, np.ndarray]:
+        family, unscored = self.grader.family, np.zeros(len(self.training.counts))
+        if isinstance(family, Logistic) and not self.training.counts.all():
+            classes = chunk.Y[:, 0].astype(np.intp)
+            is_known = self.training.counts[classes] > 0
+            chunk, unscored = chunk.take(np.flatnonzero(is_known)), np.bincount(classes[~is_known], None, len(unscored))
+            if len(chunk) == 0:
+                return None, unscored
+        eta = np.empty((len(self.models.coef) + 1, family.n_outputs, len(chunk)))
+        eta[:-1] = host(linear_sums(chunk.X, *self.models, offsets(like(chunk.Y, chunk.X))))
+        eta[-1] = family.null_intercept(self.training.sums)[:, None] + offsets(chunk.Y)
+        return self.grader(chunk, eta), unscored
+
+
+def scoring_job(source: Source, rows: RowSet, models: Models, training: Census, grader: Grader) -> Job:
+    """It gives the scorecard, and for each class the rows that were left out because training had none of it."""
+    n_sums = models.intercept.size
+    coef = models.coef
+    if source.is_sparse:  # SciPy would otherwise transpose them for each chunk
+        coef = np.asfortranarray(coef.reshape(n_sums, -1)).reshape(coef.shape)
+    scorer = _Scorer(Models(coef, models.intercept), training, grader)
+    return Job(scorer, scoring_rows(n_sums), rows, n_sums * (source.row_cost + GRADING_COST))
+
+
+def scoring_rows(n_sums: int) -> int:
+    return max(_CHUNK_CELLS // n_sums, 1024)

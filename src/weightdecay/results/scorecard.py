@@ -1,0 +1,120 @@
+"""What a GLM's held-out predictions add up to: the losses, and for classes the accuracy, AUC and calibration."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from weightdecay.data.source import Chunk, combine, total_of
+from weightdecay.families.likelihood import Likelihood
+from weightdecay.families.logistic import Logistic
+from weightdecay.results import ranking
+from weightdecay.results.consumers import HeldOut, Sample
+from weightdecay.results.linear import sample_stride
+from weightdecay.results.metrics import Metric
+from weightdecay.results.parts import ClassScores, Scores
+from weightdecay.results.tally import Tally, tally
+
+_CALIBRATION_BINS = 10
+_MOST_CONFUSED = 100  # classes; a larger table can't be read
+
+
+@dataclass(frozen=True, eq=False)
+class Scorecard:
+    """Each tally has a column for each model, and a last one for the model without features."""
+
+    losses: Tally
+    sample: list[HeldOut] | None = None
+    hits: Tally | None = None
+    class_weights: np.ndarray | None = None
+    ranks: Any = None
+    calibration: np.ndarray | None = None
+    confusion: np.ndarray | None = None
+
+    def __add__(self, other: "Scorecard") -> "Scorecard":
+        return Scorecard(*map(combine, vars(self).values(), vars(other).values()))
+
+    @staticmethod
+    def of_folds(cards: Sequence["Scorecard"]) -> "Scorecard":
+        """Standard errors then come from the spread between the folds, and not between the rows."""
+        total = total_of(cards)
+        if len(cards) == 1:
+            return total
+        weights = np.array([card.losses.weight for card in cards])
+
+        def between(tallies: list[Any]) -> Tally:
+            return tally([np.stack([each.mean[:1] for each in tallies], axis=-1)], 1, weights)
+
+        hits = None if total.hits is None else between([card.hits for card in cards])
+        return replace(total, losses=between([card.losses for card in cards]), hits=hits)
+
+    def scores(self, validation: str | None = None) -> Scores:
+        if self.hits is None or self.class_weights is None or self.calibration is None:
+            return self.losses.scores(validation=validation, sample=Sample.finish(self.sample))
+        se = self.hits.standard_error()
+        metrics = {"accuracy": Metric(self.hits.mean[0, :-1], None if se is None else se[0, :-1], "max")}
+        weights, squares = self.class_weights
+        effective_rows = weights.sum() ** 2 / squares.sum()
+        counts = self.ranks.counts() if isinstance(self.ranks, ranking.Scored) else self.ranks
+        if auc := ranking.area(counts, effective_rows):
+            metrics["auc"] = auc
+        classes = ClassScores(weights / weights.sum(), effective_rows, self.calibration, self.confusion)
+        return self.losses.scores(validation=validation, metrics=metrics, classes=classes)
+
+
+@dataclass(frozen=True, eq=False)
+class Grader:
+    family: Likelihood
+    n_rows: int  # that will be graded in all
+    widths: np.ndarray  # for each model, about how far its η strays from the baseline's
+
+    def __call__(self, rows: Chunk, eta: np.ndarray) -> Scorecard:
+        """η is (models + 1, outputs, rows), with the baseline last."""
+        family, y = self.family, rows.Y[:, 0]
+        if isinstance(family, Logistic):
+            return self._of_classes(family, y, eta, rows.weights)
+        shown = np.flatnonzero(rows.numbers % sample_stride(self.n_rows) == 0)
+        residuals = y[shown] - family.predict(eta[:-1, 0, shown])
+        sample = [HeldOut(rows.numbers[shown], y[None, shown], residuals[None])] if len(shown) else None
+        return Scorecard(tally([family.losses(y, eta)[None]], 1, rows.weights), sample)
+
+    def _of_classes(self, family: Logistic, y: np.ndarray, eta: np.ndarray, weights: np.ndarray | None) -> Scorecard:
+        truth, n_classes, forecast = y.astype(np.intp), len(family.classes), family.forecast(y, eta)
+        is_right = forecast.choice == truth
+        # Each fold's own base rates would rank its rows against the other folds', so they are taken off.
+        scores = forecast.evidence[:-1] - forecast.evidence[-1]
+        inside = truth == np.arange(n_classes)[-family.n_outputs :, None]
+        if self.n_rows * family.n_outputs <= ranking.EXACT_CELLS:
+            ranks: Any = ranking.Scored(scores, inside, weights)
+        else:
+            ranks = ranking.binned(scores, inside, weights, self.widths)
+
+        w = np.ones(len(y)) if weights is None else weights
+        confusion = None
+        if n_classes <= _MOST_CONFUSED:
+            confusion = _sums(forecast.choice[:-1] + n_classes * truth, weights, n_classes**2)
+        came_true = inside if n_classes == 2 else is_right[:-1]
+        return Scorecard(
+            losses=tally([forecast.loss[None]], 1, weights),
+            hits=tally([is_right[None].astype(np.float64)], 1, weights),
+            class_weights=np.array([np.bincount(truth, each, n_classes) for each in (w, w * w)]),
+            ranks=ranks,
+            calibration=_calibration(forecast.confidence[:-1], came_true, weights),
+            confusion=None if confusion is None else confusion.reshape(-1, n_classes, n_classes),
+        )
+
+
+def _calibration(confidence: np.ndarray, came_true: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    bins = (confidence * (_CALIBRATION_BINS - 1e-9)).astype(np.intp)
+    said = _sums(bins, confidence if weights is None else confidence * weights, _CALIBRATION_BINS)
+    bins += _CALIBRATION_BINS * came_true
+    wrong, right = np.split(_sums(bins, weights, 2 * _CALIBRATION_BINS), 2, axis=1)
+    return np.stack([wrong + right, said, right], axis=1)
+
+
+def _sums(bins: np.ndarray, values: np.ndarray | None, n_bins: int) -> np.ndarray:
+    """Of `values` in each model's bins, (models, bins). None counts the rows."""
+    numbered = bins + n_bins * np.arange(len(bins))[:, None]
+    flat = None if values is None else np.broadcast_to(values, bins.shape).ravel()
+    return np.bincount(numbered.ravel(), flat, len(bins) * n_bins).reshape(-1, n_bins).astype(np.float64)
