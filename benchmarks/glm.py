@@ -44,7 +44,9 @@ def generated(n, p, n_classes=2):
     X = scale(rng.standard_normal((n, p)) + rng.standard_normal((n, rank)) @ rng.normal(0, 0.7 / rank**0.5, (rank, p)))
     eta = X @ rng.standard_normal((p, max(n_classes, 1)))
     eta /= eta.std()
-    return X, (1.5 * eta + rng.gumbel(size=eta.shape)).argmax(axis=1) if n_classes else rng.poisson(np.exp(eta[:, 0] / 2))
+    return X, (1.5 * eta + rng.gumbel(size=eta.shape)).argmax(axis=1) if n_classes else rng.poisson(
+        np.exp(eta[:, 0] / 2)
+    )
 
 
 def cancer():
@@ -100,7 +102,9 @@ def peers(X, y, family, cv):
         solvers = ["lbfgs", "newton-cg", "newton-cholesky" if (y.max() + 1) * X.shape[1] < 2000 else "liblinear"]
         for solver in solvers[: 3 if is_binary or solvers[2] != "liblinear" else 2]:
             for n_jobs in (2, None):
-                found[f"scikit-learn ({solver})" + " " * (n_jobs is None)] = partial(scikit_learn, solver=solver, n_jobs=n_jobs)
+                found[f"scikit-learn ({solver})" + " " * (n_jobs is None)] = partial(
+                    scikit_learn, solver=solver, n_jobs=n_jobs
+                )
     if shutil.which("Rscript") and is_dense:
         found["glmnet"] = partial(in_process, ["Rscript", Path(__file__).with_name("glm.R")])
     if importlib.util.find_spec("glum") and X.shape[1] < 2000 and (is_binary or family != "logistic"):
@@ -136,7 +140,9 @@ def compare(label, make, target, family="logistic", cv=None):
             times[name] = found[0]
     with_curve = {name: seconds for name, seconds in times.items() if name != "bbai"} or {"none in time": LONGEST}
     name = min(with_curve, key=with_curve.get)
-    drop_in = ratio(with_curve[name], scikit_learn(X, y, family, LogisticRegressionCV)[0]) if family == "logistic" else ""
+    drop_in = (
+        ratio(with_curve[name], scikit_learn(X, y, family, LogisticRegressionCV)[0]) if family == "logistic" else ""
+    )
     bbai = ratio(times["bbai"], ours) if "bbai" in times else ""
     validation = sweep.settings["validation"].removesuffix(", stratified")
     cells = name.strip(), duration(with_curve[name]), duration(ours), ratio(with_curve[name], ours), target
@@ -157,7 +163,10 @@ CASES = [
     ("2,003 × 173", partial(generated, 2003, 173), "2×"),
     ("1,499 × 3,001, 3 classes", partial(generated, 1499, 3001, 3), "2×"),
 ]
-CASES += [(f"{label}, in folds", make, "3×", *(family or ["logistic"]), 5) for label, make, _, *family in (*CASES[:3], *CASES[4:6])]
+CASES += [
+    (f"{label}, in folds", make, "3×", *(family or ["logistic"]), 5)
+    for label, make, _, *family in (*CASES[:3], *CASES[4:6])
+]
 
 if __name__ == "__main__":
     header("Work", "Ours by", "Fastest peer", "Its time", "Ours", "Ratio", "Target", "Against bbai", "Our drop-in")

@@ -97,7 +97,17 @@ def held_out_loss(X, y, family, decay, splits=None, **options):
     return np.average(losses(family, y[rows], eta), weights=None if weights is None else weights[rows])
 
 
-TWISTS = ("plain", "unscaled", "timestamps", "rare levels", "collinear", "twins", "separable", "heavy tails", "huge cell")
+TWISTS = (
+    "plain",
+    "unscaled",
+    "timestamps",
+    "rare levels",
+    "collinear",
+    "twins",
+    "separable",
+    "heavy tails",
+    "huge cell",
+)
 
 
 def draw(seed, family, n_rows, n_features, twist="plain", n_classes=2):
@@ -112,7 +122,9 @@ def draw(seed, family, n_rows, n_features, twist="plain", n_classes=2):
     signal = ((signal - signal.mean(axis=0)) / signal.std(axis=0)).clip(-4, 4)
     if family == "logistic":
         y = (signal * (1e3 if twist == "separable" else 1.5) + rng.gumbel(size=signal.shape)).argmax(axis=1)
-        y[: 3 * n_classes] = np.arange(3 * n_classes) % n_classes if np.bincount(y, None, n_classes).min() < 3 else y[: 3 * n_classes]
+        y[: 3 * n_classes] = (
+            np.arange(3 * n_classes) % n_classes if np.bincount(y, None, n_classes).min() < 3 else y[: 3 * n_classes]
+        )
     else:
         mean = np.exp(signal[:, 0]) * rng.choice([0.5, 3, 100])
         y = rng.gamma(2, mean / 2) if family == "gamma" else rng.poisson(mean) * 1.0

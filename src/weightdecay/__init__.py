@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from weightdecay.engines.nets.sweep import sweep_torch as sweep_torch
     from weightdecay.engines.ridge.sweep import sweep_exact as sweep_exact
     from weightdecay.engines.sgd.sweep import sweep_sgd as sweep_sgd
+    from weightdecay.estimators.logistic import LogisticRegressionCV as LogisticRegressionCV
     from weightdecay.estimators.ridge import RidgeCV as RidgeCV
+    from weightdecay.estimators.ridge_classifier import RidgeClassifierCV as RidgeClassifierCV
     from weightdecay.results.strength import from_decay as from_decay
     from weightdecay.results.strength import to_decay as to_decay
     from weightdecay.results.sweep import Sweep as Sweep
@@ -25,8 +27,10 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that `import weightdecay` loads nothing heavy.
 _HOMES = {
     "LivePlot": "show.live",
+    "LogisticRegressionCV": "estimators.logistic",
     "ProgressBar": "show.bar",
     "RidgeCV": "estimators.ridge",
+    "RidgeClassifierCV": "estimators.ridge_classifier",
     "Sweep": "results.sweep",
     "from_decay": "results.strength",
     "fit_table": "tables.fitting.fit",

@@ -14,11 +14,21 @@ from weightdecay.show.bar import ProgressBar
 def fit(
     data: o.Data,
     target: o.Targets,
-    cv: Annotated[str | None, Option(metavar="loo|K", help="Leave-one-out (the default), or K folds.")] = None,
+    family: Annotated[
+        str,
+        Option(metavar="NAME", help="gaussian, logistic, poisson, gamma or tweedie. auto is logistic for classes."),
+    ] = "auto",
+    exposure: Annotated[
+        list[str] | None, Option(metavar="COL", help="The time or size that a count or amount is proportional to.")
+    ] = None,
+    power: Annotated[float | None, Option(metavar="V", help="Tweedie's, between 1 and 2. Default: 1.5.")] = None,
+    cv: Annotated[
+        str | None, Option(metavar="loo|K", help="Leave-one-out (the default, if affordable), or K folds.")
+    ] = None,
     group: Annotated[
         list[str] | None, Option(metavar="COL", help="Keep rows that share this value in one fold. Repeatable.")
     ] = None,
-    # These two are lists so that a second one is refused, and doesn't quietly replace the first.
+    # These and --exposure are lists so that a second one is refused, and doesn't quietly replace the first.
     time: Annotated[
         list[str] | None, Option(metavar="COL", help="Test each fold on later rows than it trains on.")
     ] = None,
@@ -38,7 +48,7 @@ def fit(
     columns: dict[str, Any],
     reading: dict[str, Any],
 ) -> None:
-    """Find the best decay for a table exactly, and save the model and a report."""
+    """Find the best decay for a table, and save the model and a report."""
     from weightdecay.tables.fitting.fit import fit_table
     from weightdecay.tables.fitting.result import OUTPUTS
 
@@ -47,6 +57,9 @@ def fit(
         result = fit_table(
             data,
             target,
+            family=family.lower(),
+            exposure=exposure,
+            power=power,
             decays=decay,
             cv=None if cv is None else int(cv) if cv.isdecimal() else cv.lower(),
             group=group,

@@ -59,6 +59,10 @@ def _as_json(result: "TableFit") -> dict[str, Any]:
     def by_target(values: Any) -> dict[str, Any]:
         return dict(zip(model.targets, values, strict=True))
 
+    def by_output(values: Any) -> dict[str, Any]:
+        names = model.targets if len(model.coef) == len(model.targets) else model.prediction_names
+        return dict(zip(names, values, strict=True))
+
     fields = (
         "decays",
         "train_loss",
@@ -72,12 +76,19 @@ def _as_json(result: "TableFit") -> dict[str, Any]:
     content = {"n_rows": origin.n_rows, "n_features": len(model.features), "left_out": origin.left_out}
     content |= {name: getattr(sweep, name) for name in fields} | {
         "best_decay": by_target(sweep.best_decay) if sweep.choice.per_target else sweep.best_decay,
-        "intercept": by_target(model.intercept),
-        "coef": by_target(dict(zip(model.features, row, strict=True)) for row in model.coef.tolist()),
+        "intercept": by_output(model.intercept),
+        "coef": by_output(dict(zip(model.features, row, strict=True)) for row in model.coef.tolist()),
         "settings": sweep.settings,
     }
     if sweep.optimum is not None:
         content["exact"] = {name: getattr(sweep.optimum, name) for name in ("train_loss", "valid_loss", "weight_norm")}
-    if origin.test is not None:
-        content["test_loss"] = by_target(origin.test.loss)
+    content["family"] = model.family.name
+    for name, metric in sweep.metrics.items():
+        content |= {name: metric.values, f"{name}_se": metric.se}
+    if sweep.scores is not None and sweep.scores.classes is not None:
+        content["classes"] = model.classes
+        content["base_rate"], content["base_rate_se"] = sweep.scores.classes.base_rate
+    if origin.test is not None and origin.test.loss_by_target is not None:
+        content["test_loss"] = by_target(origin.test.loss_by_target[0])
+        content |= {f"test_{name}": metric.values[0] for name, metric in origin.test.metrics.items()}
     return content

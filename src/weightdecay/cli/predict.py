@@ -42,6 +42,8 @@ def predict(
 
     kept = blocks.kept
     names = [*kept, *(f"{target} (predicted)" if target in kept else target for target in saved.targets)]
+    labels = None if saved.classes is None else list(map(str, saved.classes.tolist()))
+    names += saved.prediction_names if labels else []
     # The header waits, so that early bad input prints nothing.
     pending, done = csv_text([map(inert, names)]), 0
     with (
@@ -49,7 +51,10 @@ def predict(
         ProgressBar() as show,
     ):
         for block, predictions in blocks:
-            columns = [csv_column(block.as_written.get(name, block.texts[name])) for name in kept]
+            texts = (block.as_written.get(name, block.texts[name]) for name in kept)
+            columns = [csv_column(text.lexicon.cells, text.codes) for text in texts]
+            if labels:
+                columns.append(csv_column(labels, predictions.argmax(axis=1)))
             stream.write((pending + csv_rows(columns, predictions)).encode(errors="backslashreplace"))
             pending, done = "", done + len(block)
             if out is not None or not sys.stdout.isatty():

@@ -263,6 +263,14 @@ class StreamSource(Source):
                 self.callback(Progress(part.index[-1] + 1, self.n_rows))
         return total
 
+    def in_memory(self) -> ArraySource:
+        X, Y, weights = np.empty((self.n_rows, self.n_features)), np.empty((self.n_rows, self.n_targets)), []
+        for part in self.parts():
+            X[part.numbers], Y[part.numbers] = part.X, part.Y
+            weights += [] if part.weights is None else [part.weights]
+        whole = Chunk(X, Y, np.concatenate(weights) if weights else None, range(self.n_rows))
+        return ArraySource.of(whole, self.layout, self.device)
+
 
 @dataclass(eq=False, kw_only=True)
 class TargetsOnly(Source):

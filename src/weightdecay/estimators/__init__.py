@@ -1,1 +1,1 @@
-"""The scikit-learn interface to the exact engine."""
+"""The scikit-learn interface to the linear engines."""

@@ -1,6 +1,5 @@
 """Scores for each alpha by scikit-learn's conventions, as arrays (A, 1), or (A, T) for a choice per target."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,7 @@ from weightdecay.data.scaling import centre, shares
 from weightdecay.data.source import Chunk
 from weightdecay.data.splits import Folds
 from weightdecay.engines.ridge.solver import Solution
+from weightdecay.estimators.common import ScorerCalls, scorer_of
 from weightdecay.results.consumers import Consumer, HeldOut, Residuals
 from weightdecay.results.linear import LinearPath
 from weightdecay.results.sweep import Sweep
@@ -20,12 +20,6 @@ from weightdecay.results.sweep import Sweep
 _RESIDUAL_CELLS = 2**22  # held at once
 
 Solve = Callable[[np.ndarray | None, list[Consumer]], Solution]  # from the decays and the consumers
-
-
-def scorer_of(estimator: Any) -> Any:
-    from sklearn.metrics import check_scoring
-
-    return check_scoring(estimator, estimator.scoring)
 
 
 class _Echo(RegressorMixin, BaseEstimator):
@@ -43,27 +37,36 @@ class Grader:
     data: Chunk
     flat_target: bool
     per_target: bool
-    params: dict[str, Any]  # the scorer's
+    grade: ScorerCalls
+
+    def truths(self, rows: Any) -> list[np.ndarray]:
+        return self.by_target(self.data.Y[rows])
+
+    def scorer(self) -> Any:
+        return scorer_of(self.estimator)
+
+    def echo(self) -> Any:
+        return _Echo()
+
+    def blank_model(self) -> Any:
+        """For a fold's coefficients to be put into."""
+        from sklearn.linear_model import Ridge
+
+        return Ridge(fit_intercept=self.estimator.fit_intercept)
+
+    @property
+    def follows_from_losses(self) -> bool:
+        """Whether a fold's score needs no more than its squared errors."""
+        scoring, fitted_with = self.estimator.scoring, set() if self.data.weights is None else {"sample_weight"}
+        return scoring is None or (
+            scoring in ("r2", "neg_mean_squared_error") and self.grade.params.keys() == fitted_with
+        )
 
     def by_target(self, values: np.ndarray) -> list[np.ndarray]:
         return list(values.T) if self.per_target or self.flat_target else [values]
 
     def pooled(self, scores: np.ndarray) -> np.ndarray:
         return scores if self.per_target else scores.mean(axis=1, keepdims=True)
-
-    def grade(self, scorer: Any, model: Any, X: Any, y: np.ndarray, rows: Any) -> float:
-        arguments = {
-            name: np.asarray(value)[rows] if np.shape(value)[:1] == (len(self.data),) else value
-            for name, value in self.params.items()
-        }
-        try:
-            return scorer(model, X, y, **arguments)
-        except TypeError as error:
-            if "sample_weight" not in arguments or "sample_weight" not in str(error):
-                raise
-        warnings.warn("The scorer takes no sample_weight, so its scores are unweighted.", stacklevel=2)
-        self.params = {name: value for name, value in self.params.items() if name != "sample_weight"}
-        return self.grade(scorer, model, X, y, rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +86,7 @@ def by_leave_one_out(grader: Grader, solve: Solve, decays: np.ndarray | None, n_
     scores = grader.pooled(-sweep.valid_loss_by_target * mean_weight)
     cv_results = np.empty((*data.Y.shape, n_alphas)) if estimator.store_cv_results else None
 
-    scorer = None if estimator.scoring is None else scorer_of(estimator)
+    scorer = None if estimator.scoring is None else grader.scorer()
     for batch in batches:
         residuals = _residuals(data, solution if len(batches) == 1 else solve(sweep.decays[batch], consumers))
         if scorer is None:
@@ -91,8 +94,8 @@ def by_leave_one_out(grader: Grader, solve: Solve, decays: np.ndarray | None, n_
         else:
             results = data.Y[..., None] - residuals
             for index, predictions in enumerate(results.transpose(2, 0, 1), batch.start):
-                pairs = zip(grader.by_target(predictions), grader.by_target(data.Y), strict=True)
-                scores[index] = [grader.grade(scorer, _Echo(), *pair, slice(None)) for pair in pairs]
+                pairs = zip(grader.by_target(predictions), grader.truths(slice(None)), strict=True)
+                scores[index] = [grader.grade(scorer, grader.echo(), *pair, slice(None)) for pair in pairs]
         if cv_results is not None:
             cv_results[..., batch] = results
     return Scored(sweep, scores, cv_results)
@@ -114,9 +117,7 @@ def _residuals(data: Chunk, solution: Solution) -> np.ndarray:
 def by_folds(grader: Grader, solve: Solve, decays: np.ndarray | None, folds: Folds) -> Scored:
     """The mean of the folds' scores. R² and squared error come from the losses, which are known anyway."""
     scoring, data = grader.estimator.scoring, grader.data
-    fitted_with = set() if data.weights is None else {"sample_weight"}
-    weighs_as_fitted = scoring is None or grader.params.keys() == fitted_with
-    if not (weighs_as_fitted and scoring in (None, "r2", "neg_mean_squared_error")):
+    if not grader.follows_from_losses:
         watcher = _FoldGrader(grader)
         return Scored(solve(decays, [watcher]).sweep, np.mean(watcher.scores, axis=0))
 
@@ -145,10 +146,8 @@ class _FoldGrader(Consumer):
     needs_models: bool = True
 
     def see_fold(self, models: LinearPath, alphas: np.ndarray, test_rows: np.ndarray) -> None:
-        from sklearn.linear_model import Ridge
-
-        grader, scorer, failure = self.grader, scorer_of(self.grader.estimator), None
-        test, fitted = grader.data.take(test_rows), Ridge(fit_intercept=grader.estimator.fit_intercept)
+        grader, scorer, failure = self.grader, self.grader.scorer(), None
+        test, fitted = grader.data.take(test_rows), grader.blank_model()
         fitted.n_features_in_ = test.X.shape[1]
         self.scores.append([])
         for index, alpha in enumerate(alphas):
@@ -157,7 +156,7 @@ class _FoldGrader(Consumer):
             parts = (
                 zip(model.coef, model.intercept, strict=True) if grader.per_target else [(model.coef, model.intercept)]
             )
-            for (fitted.coef_, fitted.intercept_), truth in zip(parts, grader.by_target(test.Y), strict=True):
+            for (fitted.coef_, fitted.intercept_), truth in zip(parts, grader.truths(test_rows), strict=True):
                 try:
                     by_target.append(grader.grade(scorer, fitted, test.X, truth, test.numbers))
                 except ValueError as error:  # a logarithmic score fails on negative predictions, at some alphas only

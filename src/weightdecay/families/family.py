@@ -22,6 +22,10 @@ class Family(ABC):
     def predict(self, eta: np.ndarray) -> np.ndarray:
         """The inverse of the link, for η of shape (rows, outputs)."""
 
+    def residuals(self, Y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        """(rows, targets)."""
+        return Y - prediction
+
     def error(self, loss: np.ndarray) -> np.ndarray:
         """A mean loss as people read it."""
         return loss

@@ -38,7 +38,7 @@ class Descent(NamedTuple):
 class Likelihood(Family):
     """A negative log likelihood that is convex in η."""
 
-    n_outputs = 1
+    n_outputs: int = 1
     loss_factor = 1.0  # from ℓ to the loss that is reported
 
     @abstractmethod

@@ -40,6 +40,10 @@ class Logistic(Likelihood):
     def __init__(self, classes: Any) -> None:
         self.classes = np.asarray(classes)
 
+    def names(self, target: str) -> list[str]:
+        """Of each class's probability."""
+        return [f"{target}={label}" for label in self.classes.tolist()]
+
     def statistics(self, y: np.ndarray, offset: np.ndarray | float) -> np.ndarray:
         return (y[:, None] == np.arange(len(self.classes))).astype(np.float64)
 
@@ -70,6 +74,9 @@ class TwoClasses(Logistic):
 
     def predict(self, eta: np.ndarray) -> np.ndarray:
         return softmax(np.hstack([np.zeros_like(eta), eta]))
+
+    def residuals(self, Y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        return Y - prediction[:, 1:]
 
     def null_intercept(self, sums: np.ndarray) -> np.ndarray:
         return np.diff(self._log_shares(sums))
@@ -121,8 +128,13 @@ class ManyClasses(Logistic):
     def predict(self, eta: np.ndarray) -> np.ndarray:
         return softmax(eta)
 
+    def residuals(self, Y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        return 1 - np.take_along_axis(prediction, Y.astype(np.intp), axis=1)
+
     def null_intercept(self, sums: np.ndarray) -> np.ndarray:
-        return self._log_shares(sums)
+        """Those of the classes that have rows add up to 0."""
+        logs = self._log_shares(sums)
+        return logs - logs.mean(axis=-1, keepdims=True, where=sums > 0)
 
     def forecast(self, y: np.ndarray, eta: np.ndarray) -> Forecast:
         log_p = _below_zero(eta.copy())

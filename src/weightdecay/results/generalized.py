@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from weightdecay.base.errors import InputError
-from weightdecay.base.text import printable
 from weightdecay.data.arrays import as_exposure, in_memory
 from weightdecay.families.likelihood import Likelihood
 from weightdecay.families.logistic import Logistic
@@ -58,12 +57,9 @@ class GlmPath(StoredPath):
     family: Likelihood
     has_exposure: bool
 
-    @property
-    def output_labels(self) -> list[str]:
+    def output_labels(self, n_targets: int) -> list[str]:
         target = self.layout.target_label(0)
-        if not isinstance(self.family, Logistic):
-            return [target]
-        return [f"{target}={printable(label)}" for label in self.family.classes[-self.family.n_outputs :].tolist()]
+        return self.family.names(target)[-self.family.n_outputs :] if isinstance(self.family, Logistic) else [target]
 
     def model(self, index: np.ndarray) -> LinearModel:
         coef, intercept = self.coefs[index[0]].copy(), self.intercepts[index[0]].copy()

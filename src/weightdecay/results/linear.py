@@ -43,6 +43,10 @@ class LinearPath(ABC):
     def parameters(self, index: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients (k, p) and intercepts (k,) for k pairs of a strength's index and a target."""
 
+    def output_labels(self, n_targets: int) -> list[str]:
+        """A name for each set of coefficients that a model has."""
+        return [self.layout.target_label(target) for target in range(n_targets)]
+
     def model(self, index: np.ndarray) -> LinearModel:
         """`index` picks a strength for each target."""
         coef, intercept = self.parameters(index, np.arange(len(index)))

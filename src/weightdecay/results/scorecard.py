@@ -26,7 +26,7 @@ class Scorecard:
 
     losses: Tally
     sample: list[HeldOut] | None = None
-    hits: Tally | None = None
+    other: Tally | None = None  # of right answers, or of squared errors
     class_weights: np.ndarray | None = None
     ranks: Any = None
     calibration: np.ndarray | None = None
@@ -46,14 +46,19 @@ class Scorecard:
         def between(tallies: list[Any]) -> Tally:
             return tally([np.stack([each.mean[:1] for each in tallies], axis=-1)], 1, weights)
 
-        hits = None if total.hits is None else between([card.hits for card in cards])
-        return replace(total, losses=between([card.losses for card in cards]), hits=hits)
+        other = between([card.other for card in cards])
+        return replace(total, losses=between([card.losses for card in cards]), other=other)
 
     def scores(self, validation: str | None = None) -> Scores:
-        if self.hits is None or self.class_weights is None or self.calibration is None:
-            return self.losses.scores(validation=validation, sample=Sample.finish(self.sample))
-        se = self.hits.standard_error()
-        metrics = {"accuracy": Metric(self.hits.mean[0, :-1], None if se is None else se[0, :-1], "max")}
+        if self.other is None:
+            return self.losses.scores(validation=validation)
+        mean, se = self.other.mean[0, :-1], self.other.standard_error()
+        se = None if se is None else se[0, :-1]
+        if self.class_weights is None or self.calibration is None:
+            rmse = Metric(np.sqrt(mean), None if se is None else se / (2 * np.sqrt(mean) + 1e-300), "min")
+            return self.losses.scores(validation=validation, metrics={"rmse": rmse}, sample=Sample.finish(self.sample))
+
+        metrics = {"accuracy": Metric(mean, se, "max")}
         weights, squares = self.class_weights
         effective_rows = weights.sum() ** 2 / squares.sum()
         counts = self.ranks.counts() if isinstance(self.ranks, ranking.Scored) else self.ranks
@@ -75,9 +80,10 @@ class Grader:
         if isinstance(family, Logistic):
             return self._of_classes(family, y, eta, rows.weights)
         shown = np.flatnonzero(rows.numbers % sample_stride(self.n_rows) == 0)
-        residuals = y[shown] - family.predict(eta[:-1, 0, shown])
-        sample = [HeldOut(rows.numbers[shown], y[None, shown], residuals[None])] if len(shown) else None
-        return Scorecard(tally([family.losses(y, eta)[None]], 1, rows.weights), sample)
+        residuals = y - family.predict(eta[:, 0])
+        sample = [HeldOut(rows.numbers[shown], y[None, shown], residuals[None, :-1, shown])] if len(shown) else None
+        losses, squares = (tally([each[None]], 1, rows.weights) for each in (family.losses(y, eta), residuals**2))
+        return Scorecard(losses, sample, squares)
 
     def _of_classes(self, family: Logistic, y: np.ndarray, eta: np.ndarray, weights: np.ndarray | None) -> Scorecard:
         truth, n_classes, forecast = y.astype(np.intp), len(family.classes), family.forecast(y, eta)
@@ -97,7 +103,7 @@ class Grader:
         came_true = inside if n_classes == 2 else is_right[:-1]
         return Scorecard(
             losses=tally([forecast.loss[None]], 1, weights),
-            hits=tally([is_right[None].astype(np.float64)], 1, weights),
+            other=tally([is_right[None].astype(np.float64)], 1, weights),
             class_weights=np.array([np.bincount(truth, each, n_classes) for each in (w, w * w)]),
             ranks=ranks,
             calibration=_calibration(forecast.confidence[:-1], came_true, weights),

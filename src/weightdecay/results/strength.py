@@ -1,6 +1,7 @@
 """Convert between our decay and the number that gives the same optimum in another library.
 
-Our objective is mean((Xw + b - y)²)/2 + decay·‖w‖²/2. X must be scaled alike on both sides.
+Our objective is mean(ℓ) + decay·‖w‖²/2, with ℓ = (Xw + b - y)²/2 for least squares.
+X must be scaled alike on both sides.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ from weightdecay.base.checks import one_of, positive_number, strengths, whole_nu
 from weightdecay.base.errors import InputError
 from weightdecay.data.arrays import as_numbers
 
-LIBRARIES = ("d2l", "ridge", "himalaya", "sgdregressor", "torch", "glmnet")
+LIBRARIES = ("d2l", "ridge", "himalaya", "sgdregressor", "torch", "glmnet", "logistic", "glm")
 
 
 def from_decay(
@@ -30,12 +31,16 @@ def from_decay(
     - "sgdregressor": `alpha`. Takes `sample_weight`.
     - "torch": SGD's `weight_decay` under `nn.MSELoss` on `n_targets` outputs. For the same steps as well as
       the same optimum, also multiply lr by n_targets/2.
-    - "glmnet": `lambda`, with alpha=0. Needs `y`, and takes `sample_weight`.
+    - "glmnet": `lambda`, with alpha=0. Needs `y`, and takes `sample_weight`. That is for least squares.
+    - "logistic": `C` of scikit-learn's `LogisticRegression`. Needs `n_rows` or `sample_weight`.
+    - "glm": glmnet's `lambda` for its other families, and `alpha` of glum and of scikit-learn's `PoissonRegressor`,
+      `GammaRegressor` and `TweedieRegressor`.
 
     >>> from_decay(0.25, "ridge", n_rows=4)
     1.0
     """
-    return _scaled(decay, _factor(library, n_rows, n_targets, y, sample_weight))
+    factor = _factor(library, n_rows, n_targets, y, sample_weight)
+    return _reciprocal(decay, factor) if library == "logistic" else _scaled(decay, factor)
 
 
 def to_decay(
@@ -48,7 +53,17 @@ def to_decay(
     sample_weight: Any = None,
 ) -> Any:
     """Our decay for the `value` that `library` was given: the inverse of `from_decay`."""
-    return _scaled(value, 1 / _factor(library, n_rows, n_targets, y, sample_weight))
+    factor = _factor(library, n_rows, n_targets, y, sample_weight)
+    return _reciprocal(value, factor) if library == "logistic" else _scaled(value, 1 / factor)
+
+
+def _reciprocal(values: Any, factor: float) -> Any:
+    """1/(factor·values), under which 0 and infinity stand for each other."""
+    numbers = as_numbers(values, "The strength").astype(np.float64)
+    strengths(np.where(numbers == np.inf, 1, numbers), "The strength")
+    with np.errstate(divide="ignore"):
+        result = 1 / (factor * numbers)
+    return result if result.ndim else float(result)
 
 
 def _scaled(values: Any, factor: float) -> Any:
@@ -62,7 +77,7 @@ def _factor(library: str, n_rows: float | None, n_targets: int, y: Any, sample_w
         raise InputError("Adam and AdamW have no equivalent strength; tune theirs with sweep_torch.")
     one_of("library", library, LIBRARIES)
     weights = None if sample_weight is None else as_numbers(sample_weight, "sample_weight")
-    if library == "d2l":
+    if library in ("d2l", "glm"):
         return 1.0
     if library == "torch":
         return 2 / whole_number("n_targets", n_targets)
@@ -74,5 +89,5 @@ def _factor(library: str, n_rows: float | None, n_targets: int, y: Any, sample_w
         spread = np.sqrt(np.cov(as_numbers(y, "y"), aweights=weights, bias=True))
         return positive_number("The standard deviation of y", float(spread))
     if n_rows is None and weights is None:
-        raise InputError(f"The alpha of {library} grows with the rows; pass n_rows= or sample_weight=.")
+        raise InputError(f"The strength of {library} depends on the rows; pass n_rows= or sample_weight=.")
     return positive_number("n_rows", n_rows if weights is None else weights.sum())

@@ -29,7 +29,7 @@ def _field_of(part: str, name: str) -> Any:
 class Sweep:
     """Losses, norms and models at A strengths, and the choice among them.
 
-    Losses never include the penalty. For linear models they are mean squared errors, averaged over targets.
+    Losses never include the penalty. For linear models they are the family's, averaged over targets.
     """
 
     runs: Runs

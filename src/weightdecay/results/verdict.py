@@ -26,7 +26,11 @@ def verdict(runs: Runs, scores: Scores | None, method: Method, winner: Winner | 
     notes = [*method.notes, *_divergence(runs)]
     if scores is not None and winner is not None:
         useless = list(_no_better_than_baseline(scores, method, winner.index))
-        notes += [*useless, *_grid_edge(runs, winner.index, advise=not useless)]
+        notes += useless
+        if not (method.grid_has_grown and winner.by_loss):
+            notes += _grid_edge(runs, winner.index, advise=not useless)
+        elif not useless:
+            notes += _against_weakest(runs, scores, winner.index)
         if winner.by_loss and runs.decays[0] == 0:
             if winner.speaks_for_all and len(runs.decays) > 1 and not runs.diverged[0]:
                 notes += _against_no_decay(runs, scores, method, winner.index)
@@ -100,6 +104,17 @@ def _against_no_decay(runs: Runs, scores: Scores, method: Method, best: int) -> 
         )
     elif scores.se is None:
         yield "With one seed, the gain over no decay may be the luck of that run. Repeats would tell."
+
+
+def _against_weakest(runs: Runs, scores: Scores, best: int) -> Iterator[str]:
+    """For a grid without 0."""
+    gain, weakest = scores.loss[0] - scores.loss[best], f"the weakest strength tried, {runs.decays[0]:.3g}"
+    if best == 0:
+        yield f"Decay does not help here: the lowest held-out loss is at {weakest}."
+    elif gain <= _NO_GAIN * scores.loss[0]:
+        yield f"Decay makes no difference: its gain over {weakest}, is under {_NO_GAIN:.1%} of the held-out loss."
+    elif scores.gain_se is not None and gain <= _CLEAR * scores.gain_se[best] and gain < scores.loss[best]:
+        yield f"Decay makes no clear difference: its gain over {weakest}, is within {_CLEAR} standard errors."
 
 
 def _stopping_early(runs: Runs, best: int) -> Iterator[str]:

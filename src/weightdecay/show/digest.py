@@ -1,10 +1,14 @@
 """A linear sweep's results in people's terms, shared by the terminal and the report."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from weightdecay.base.text import figure, printable
+from weightdecay.families.likelihood import Likelihood
+from weightdecay.results.parts import Scores
 from weightdecay.results.sweep import Sweep
 from weightdecay.show.origin import Origin
 from weightdecay.show.overview import shown_index
@@ -26,6 +30,8 @@ def score_table(sweep: Sweep, origin: Origin | None) -> list[list[str]]:
     path, family, scores, index = sweep.linear, sweep.method.family, sweep.scores, sweep.best_index
     if path is None or family is None or scores is None or scores.baseline_by_target is None or index is None:
         return []
+    if isinstance(family, Likelihood):
+        return _figure_table(family, scores, int(index[0]), origin.test if origin else None)
     targets, losses = np.arange(sweep.method.n_targets), sweep.valid_loss_by_target
 
     def errors(loss: np.ndarray) -> list[str]:
@@ -44,10 +50,50 @@ def score_table(sweep: Sweep, origin: Origin | None) -> list[list[str]]:
         columns["with no decay"] = errors(losses[0])
     if sweep.optimum is not None:
         columns["exact optimum"] = errors(sweep.optimum.valid_loss_by_target[index, targets])
-    if origin is not None and origin.test is not None:
-        columns[f"test {family.error_name}"] = errors(origin.test.loss)
-        columns[f"test {family.skill_name}"] = skills(origin.test.loss, origin.test.baseline)
+    test = origin.test if origin else None
+    if test is not None and test.loss_by_target is not None and test.baseline_by_target is not None:
+        columns[f"test {family.error_name}"] = errors(test.loss_by_target[0])
+        columns[f"test {family.skill_name}"] = skills(test.loss_by_target[0], test.baseline_by_target)
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def _figure_table(family: Likelihood, held_out: Scores, index: int, test: Scores | None) -> list[list[str]]:
+    """A row for each figure of one target."""
+    columns = {"held-out": _figures(family, held_out, index)}
+    if test is not None:
+        columns["test"] = _figures(family, test, 0)
+    rows = [[name, *(column.get(name, "-") for column in columns.values())] for name in columns["held-out"]]
+    return [["± standard error", *columns], *rows]
+
+
+def _figures(family: Likelihood, scores: Scores, index: int) -> dict[str, str]:
+    def with_error(values: np.ndarray, se: np.ndarray | None, spell: Callable[[float], str]) -> str:
+        return spell(values[index]) + ("" if se is None else f" ± {spell(se[index])}")
+
+    assert scores.baseline is not None
+    as_loss = _with_decimals_of(scores.loss[index])
+    found = {family.error_name: with_error(scores.loss, scores.se, as_loss)}
+    found[f"{family.error_name} without features"] = as_loss(scores.baseline)
+    if scores.classes is None:
+        found[family.skill_name] = f"{family.skill(scores.loss[index], np.array(scores.baseline)):.3f}"
+    for name, metric in scores.metrics.items():
+        if name == "accuracy" and scores.classes is not None:
+            found[name] = with_error(metric.values, metric.se, _percent)
+            found["base rate"] = " ± ".join(map(_percent, scores.classes.base_rate))
+        else:
+            found[name.upper()] = with_error(metric.values, metric.se, _with_decimals_of(metric.values[index]))
+    return found
+
+
+def _with_decimals_of(value: float) -> Callable[[float], str]:
+    """As many as give `value` four significant digits."""
+    if not 1e-4 <= value < 1e12:
+        return figure
+    return f"{{:,.{max(3 - math.floor(math.log10(value)), 0)}f}}".format
+
+
+def _percent(share: float) -> str:
+    return f"{share:.2%}"
 
 
 @dataclass(frozen=True)
@@ -57,11 +103,16 @@ class Coefficient:
     effect: float  # as it was penalised
     rows: int | None  # that have this level
 
+    @property
+    def ratio(self) -> float:
+        """What one unit of the feature multiplies the odds, or the mean, by."""
+        return math.exp(min(self.value, 700))
+
 
 def largest_coefficients(
     sweep: Sweep, origin: Origin | None, target: int, most: int
 ) -> tuple[float, list[Coefficient]]:
-    """The intercept, and the coefficients in order of their penalised size."""
+    """One output's intercept, and its coefficients in order of their penalised size."""
     path = sweep.linear
     assert path is not None
     (coef,), (intercept,) = path.parameters(np.array([shown_index(sweep, target)]), np.array([target]))

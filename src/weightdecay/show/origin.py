@@ -2,15 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-
-@dataclass(frozen=True, eq=False)
-class TestScore:
-    """Mean losses by target, on rows that had no part in any choice."""
-
-    loss: np.ndarray
-    baseline: np.ndarray
+from weightdecay.results.parts import Scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,4 +14,4 @@ class Origin:
     level_rows: dict[str, int]  # for a feature that stands for a level, the rows that have it
     left_out: dict[str, str]  # each column that was not used, and why
     command: str
-    test: TestScore | None = None
+    test: Scores | None = None  # of the chosen model alone, on rows that had no part in any choice

@@ -10,9 +10,16 @@ from weightdecay.results.sweep import Sweep
 _SHOWN_ROWS = 12
 
 
-def shown_index(sweep: Sweep, target: int = 0) -> int:
+def shown_index(sweep: Sweep, output: int = 0) -> int:
     """The strength that pictures and tables describe: the chosen one, or else the weakest usable one."""
-    return int(sweep.diverged.argmin() if sweep.best_index is None else sweep.best_index[target])
+    if sweep.best_index is None:
+        return int(sweep.diverged.argmin())
+    return int(sweep.best_index[output if sweep.method.n_targets > 1 else 0])
+
+
+def output_labels(sweep: Sweep) -> list[str]:
+    """A linear model has coefficients for each target, or for each of three or more classes."""
+    return [] if sweep.linear is None else sweep.linear.output_labels(sweep.method.n_targets)
 
 
 def strength_table(sweep: Sweep, most: int = _SHOWN_ROWS) -> list[list[str]]:

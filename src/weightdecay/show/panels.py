@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from weightdecay.base.progress import History
 from weightdecay.results.sweep import Sweep
 from weightdecay.show import style
-from weightdecay.show.overview import shown_index
+from weightdecay.show.overview import output_labels, shown_index
 
 _CURVES = 4  # strengths whose training curves are drawn
 _NAMED, _UNNAMED = 6, 60  # coefficient paths
@@ -114,7 +114,7 @@ def norm(ax: Axes, sweep: Sweep) -> None:
 
 def coefficients(ax: Axes, sweep: Sweep, target: int = 0) -> None:
     """The paths of the coefficients that are largest at the chosen strength, as they were penalised."""
-    path, n_targets = sweep.linear, sweep.method.n_targets
+    path, labels = sweep.linear, output_labels(sweep)
     assert path is not None
     usable = np.flatnonzero(~sweep.diverged)
     if len(usable):
@@ -130,8 +130,10 @@ def coefficients(ax: Axes, sweep: Sweep, target: int = 0) -> None:
             ax.plot(decays, coefs[:, f], color=c, marker=marker)[0] for f, c in zip(named, style.COLOURS, strict=False)
         ]
         style.legend(ax, lines, [path.layout.feature_label(feature) for feature in named], loc="upper right")
-    _mark_choice(ax, sweep, target)
-    title = "Coefficient path" + (f" (target {target + 1} of {n_targets})" if n_targets > 1 else "")
+    of_targets = len(labels) == sweep.method.n_targets
+    _mark_choice(ax, sweep, target if of_targets else 0)
+    which = f" ({'target' if of_targets else 'class'} {target + 1} of {len(labels)})" if len(labels) > 1 else ""
+    title = f"Coefficient path{which}"
     style.finish(ax, title, "decay", "coefficient per sd" if sweep.method.standardize else "coefficient")
 
 

@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 
 from weightdecay.base.checks import one_of
 from weightdecay.base.errors import InputError
+from weightdecay.data.arrays import ceil_divide
 from weightdecay.results.sweep import Sweep
+from weightdecay.show import classes
 from weightdecay.show import panels as draw
 
 PANEL_SIZE = (4.4, 3.3)  # inches
@@ -20,7 +22,11 @@ _MARGINS = {"left": 0.8, "right": 0.15, "bottom": 0.5, "top": 0.35}  # inches ar
 def available_panels(sweep: Sweep) -> dict[str, Callable[[Axes, Sweep], None]]:
     found: dict[str, Callable[[Axes, Sweep], None]] = {} if sweep.history is None else {"curves": draw.curves}
     found |= {"loss": draw.loss, "norm": draw.norm}
-    return found | ({"coefficients": draw.coefficients} if sweep.linear else {})
+    found |= {"coefficients": draw.coefficients} if sweep.linear else {}
+    if sweep.scores is not None and sweep.scores.classes is not None:
+        found["calibration"] = classes.calibration
+        found |= {} if sweep.scores.classes.confusion is None else {"confusion": classes.confusion}
+    return found | ({"ratios": classes.ratios} if sweep.method.family and sweep.method.family.effect_name else {})
 
 
 def plot(sweep: Sweep, ax: Any = None, *, panels: str | Sequence[str] | None = None) -> Figure:
@@ -28,8 +34,8 @@ def plot(sweep: Sweep, ax: Any = None, *, panels: str | Sequence[str] | None = N
 
     Args:
         ax: Your own axes, one or several. They get the panels in order, as far as they go.
-        panels: Any of "curves" (loss by epoch), "loss" and "norm" (by strength) and "coefficients".
-            By default all that the sweep has.
+        panels: Any of "curves" (loss by epoch), "loss" and "norm" (by strength), "coefficients", and for
+            `sweep_glm` "calibration", "confusion" and "ratios". By default all that the sweep has.
     """
     if not isinstance(sweep, Sweep):
         raise InputError(f"plot needs a Sweep, not {type(sweep).__name__}. Use a RidgeCV's sweep_, or a fit's sweep.")
@@ -40,8 +46,10 @@ def plot(sweep: Sweep, ax: Any = None, *, panels: str | Sequence[str] | None = N
     if ax is None:
         from matplotlib import pyplot as plt
 
-        columns = 2 if len(names) == 4 else max(len(names), 1)
-        ax = grid(plt.figure(), max(len(names) // columns, 1), columns)
+        columns = 2 if len(names) == 4 else min(max(len(names), 1), 3)
+        ax = grid(plt.figure(), max(ceil_divide(len(names), columns), 1), columns)
+        for spare in ax.ravel()[max(len(names), 1) :]:
+            spare.remove()
     axes = np.ravel(ax)
     if len(axes) == 0 or not all(isinstance(each, Axes) for each in axes):
         raise InputError("ax must be Matplotlib axes, one or a sequence.")

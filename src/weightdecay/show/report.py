@@ -17,9 +17,9 @@ from matplotlib.figure import Figure
 from weightdecay.base.files import PathLike, whole_file
 from weightdecay.base.text import figure, printable
 from weightdecay.results.sweep import Sweep
-from weightdecay.show import digest, panels
+from weightdecay.show import classes, digest, panels
 from weightdecay.show.origin import Origin
-from weightdecay.show.overview import strength_table
+from weightdecay.show.overview import output_labels, strength_table
 from weightdecay.show.plots import available_panels, grid
 
 _PICTURED_TARGETS = 3
@@ -57,17 +57,21 @@ def _template() -> jinja2.Template:
 
 def render(sweep: Sweep, origin: Origin | None = None) -> bytes:
     """`origin` tells of the table that the sweep was made from."""
-    overview = [_picture(draw, sweep) for name, draw in available_panels(sweep).items() if name != "coefficients"]
-    has_coefficients = sweep.linear is not None and not sweep.diverged.all()
-    n_listed = min(sweep.method.n_targets, _LISTED_TARGETS) if has_coefficients else 0
+    available, labels = available_panels(sweep), [] if sweep.diverged.all() else output_labels(sweep)
+
+    def pictures(*names: str) -> list[_Picture]:
+        return [_picture(available[name], sweep) for name in names if name in available]
+
     treatments = origin.treatments if origin else []
     page = _template().render(
         sweep=sweep,
         origin=origin,
         choice=digest.choice_sentence(sweep),
         scores=digest.score_table(sweep, origin),
-        overview=overview,
-        targets=[_target(sweep, origin, target) for target in range(n_listed)],
+        overview=pictures("curves", "loss", "norm"),
+        classes=pictures("calibration", "confusion"),
+        targets=[_target(sweep, origin, output, labels) for output in range(min(len(labels), _LISTED_TARGETS))],
+        more_targets=max(len(labels) - _LISTED_TARGETS, 0),
         treatments=treatments[:_COLUMN_ROWS],
         more_treatments=max(len(treatments) - _COLUMN_ROWS, 0),
         strengths=strength_table(sweep, 40),
@@ -76,18 +80,20 @@ def render(sweep: Sweep, origin: Origin | None = None) -> bytes:
     return page.encode(errors="backslashreplace")
 
 
-def _target(sweep: Sweep, origin: Origin | None, target: int) -> dict[str, Any]:
+def _target(sweep: Sweep, origin: Origin | None, target: int, labels: list[str]) -> dict[str, Any]:
     path, sample = sweep.linear, None if sweep.scores is None else sweep.scores.sample
     assert path is not None
     pictures: list[Callable[..., None]] = []
     if target < _PICTURED_TARGETS:
         pictures.append(panels.coefficients)
+        if sweep.method.family and sweep.method.family.effect_name:
+            pictures.append(classes.ratios)
         if sample is not None and target < len(sample.truth):
             pictures += [panels.predictions, panels.residuals]
-    most = min(500, max(_COEFFICIENT_ROWS // sweep.method.n_targets, 15))
+    most = min(500, max(_COEFFICIENT_ROWS // len(labels), 15))
     intercept, coefficients = digest.largest_coefficients(sweep, origin, target, most)
     return {
-        "name": path.layout.target_label(target),
+        "name": labels[target],
         "pictures": [_picture(draw, sweep, target) for draw in pictures],
         "intercept": intercept,
         "coefficients": coefficients,

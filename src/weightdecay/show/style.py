@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
+from matplotlib.text import Text
+from rich.cells import cell_len
 
 from weightdecay.base.text import printable
 
@@ -23,7 +25,7 @@ _WIDE_SCRIPT_FONTS = (
     "WenQuanYi",
 )
 
-_plain = ticker.FuncFormatter(lambda value, _: f"{value:.4g}".replace("e-0", "e-").replace("e+0", "e"))
+PLAIN = ticker.FuncFormatter(lambda value, _: f"{value:.4g}".replace("e-0", "e-").replace("e+0", "e"))
 
 
 def finish(ax: Axes, title: str, xlabel: str, ylabel: str) -> None:
@@ -36,13 +38,40 @@ def finish(ax: Axes, title: str, xlabel: str, ylabel: str) -> None:
 
 
 def legend(ax: Axes, handles: list[Any], labels: list[Any], **options: Any) -> None:
-    """Labels are shown as they are: no mathematics, and in a font that has their script."""
-    shown = [printable(label, 28) for label in labels]
+    shown = [short(label) for label in labels]
     box = ax.legend(handles, [""] * len(shown), fontsize=SMALL, framealpha=0.7, edgecolor="none", **options)
     for text, label in zip(box.get_texts(), shown, strict=True):
-        text.set(text=label, parse_math=False, usetex=False)
-        if not label.isascii():
-            text.set_fontfamily([*text.get_fontfamily(), *_wide_script_fonts()])
+        text.set_text(label)
+        literal(text)
+
+
+def literal(text: Text) -> None:
+    """No mathematics, and in a font that has its script."""
+    text.set(parse_math=False, usetex=False)
+    if not text.get_text().replace("…", "").isascii():
+        text.set_fontfamily([*text.get_fontfamily(), *_wide_script_fonts()])
+
+
+def short(name: str, longest: int = 28) -> str:
+    """Cut in the middle, since a level stands at the end of its feature's name."""
+    shown = printable(name)
+    return shown if len(shown) <= longest else f"{shown[: longest // 2 - 1]}…{shown[-(longest // 2) :]}"
+
+
+def name_ticks(ax: Axes, names: list[str], size: float, both: bool = False) -> None:
+    """Users' names on the vertical axis, or on both. The axes give up the room that those need."""
+    inches = min(max(map(cell_len, names)) * size / 118, 2.2)
+    ax.set_yticks(range(len(names)), names, fontsize=size)
+    box, (width, height) = ax.get_position(), np.array(ax.figure.bbox.size) / ax.figure.dpi
+    left, bottom = min(max(inches - (0.35 if both else 0.65), 0) / width, box.width / 2), 0.0
+    if both:
+        is_crowded = inches * len(names) > 0.9 * (box.width - left) * width
+        ax.set_xticks(range(len(names)), names, fontsize=size, rotation=90 if is_crowded else 0)
+        bottom = min(max(inches - 0.1, 0) / height, box.height / 2) if is_crowded else 0.0
+    ax.set_position((box.x0 + left, box.y0 + bottom, box.width - left, box.height - bottom))
+    ax.set_in_layout(True)  # the caller's own layout may still move it
+    for text in (*ax.get_yticklabels(), *(ax.get_xticklabels() if both else ())):
+        literal(text)
 
 
 @cache
@@ -68,7 +97,7 @@ def decay_axis(ax: Axes, decays: np.ndarray) -> None:
         ticks = 10.0 ** np.arange(np.ceil(low), high + 1e-9, np.ceil((high - low) / 6))
     ax.xaxis.set(
         major_locator=ticker.FixedLocator([*decays[decays == 0], *ticks]),
-        major_formatter=_plain,
+        major_formatter=PLAIN,
         minor_locator=ticker.NullLocator(),
     )
 
@@ -84,4 +113,4 @@ def value_axis(ax: Axes, values: np.ndarray, always_log: bool = False, floor: fl
         ax.set_yscale("log")
         ax.set_ylim(low / margin, high * margin)
         locator = ticker.LogLocator(numticks=7) if high > _LOG_ABOVE * low else ticker.MaxNLocator(5)
-        ax.yaxis.set(major_locator=locator, major_formatter=_plain, minor_locator=ticker.NullLocator())
+        ax.yaxis.set(major_locator=locator, major_formatter=PLAIN, minor_locator=ticker.NullLocator())

@@ -9,6 +9,7 @@ from weightdecay.base.text import counted, figure, printable
 from weightdecay.results.sweep import Sweep
 from weightdecay.show import digest
 from weightdecay.show.origin import Origin
+from weightdecay.show.overview import output_labels
 
 _TARGETS = 8
 _COEFFICIENTS = 6  # over all targets
@@ -47,20 +48,32 @@ def screen(sweep: Sweep, origin: Origin) -> str:
         f"{paragraph(digest.choice_sentence(sweep))}\n{scores}",
     ]
 
-    shown = min(n_targets, 2)
-    for target in range(shown):
-        rows = [
-            [
-                f"Largest effects on {printable(path.layout.target_label(target), 30)}",
-                "coefficient",
-                "per sd",
-                "",
-            ]
-        ]
-        for each in digest.largest_coefficients(sweep, origin, target, _COEFFICIENTS // shown)[1]:
-            count = "" if each.rows is None else counted(each.rows, "row")
-            rows.append([printable(each.name, 40), figure(each.value), figure(each.effect), count])
-        sections.append(aligned(rows if sweep.method.standardize else [row[:2] + row[3:] for row in rows]))
+    labels = output_labels(sweep)
+    if len(labels) > n_targets:  # the classes of one target
+        sections.append(_effects(sweep, origin, path.layout.target_label(0), dict(enumerate(labels)), _COEFFICIENTS))
+    else:
+        shown = min(n_targets, 2)
+        sections += [_effects(sweep, origin, labels[each], {each: ""}, _COEFFICIENTS // shown) for each in range(shown)]
     if sweep.notes:
         sections.append("\n".join(["Verdict", *(paragraph(note, "  - ") for note in sweep.notes)]))
     return "\n\n".join(sections)
+
+
+def _effects(sweep: Sweep, origin: Origin, title: str, outputs: dict[int, str], most: int) -> str:
+    """The largest coefficients among those of some outputs, each of which may have a label."""
+    found = [
+        (each, label)
+        for output, label in outputs.items()
+        for each in digest.largest_coefficients(sweep, origin, output, most)[1]
+    ]
+    found = sorted(found, key=lambda pair: -abs(pair[0].effect))[:most]
+    columns = {f"Largest effects on {printable(title, 30)}": [printable(each.name, 40) for each, _ in found]}
+    if len(outputs) > 1:
+        columns["for"] = [printable(label, 30) for _, label in found]
+    columns["coefficient"] = [figure(each.value) for each, _ in found]
+    if sweep.method.standardize:
+        columns["per sd"] = [figure(each.effect) for each, _ in found]
+    if sweep.method.family and sweep.method.family.effect_name:
+        columns[sweep.method.family.effect_name] = [figure(each.ratio) for each, _ in found]
+    columns[""] = ["" if each.rows is None else counted(each.rows, "row") for each, _ in found]
+    return aligned([list(columns), *map(list, zip(*columns.values(), strict=True))])

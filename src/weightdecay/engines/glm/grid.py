@@ -15,7 +15,7 @@ _FLAT = 1e-4  # of the baseline's loss, over a decade
 def first_grid(census: Census, family: Likelihood, options: Options) -> np.ndarray:
     """Decay starts to matter where it nears the curvature along a direction, which is ℓ″ times its variance.
 
-    The strongest outweighs a large direction. The weakest is a small part of what one row brings to the smallest column.
+    The strongest outweighs a large direction. The weakest is a tenth of what one row brings to the smallest column.
     """
     variance = census.variance[census.variance > 0]
     if options.standardize or len(variance) == 0:

@@ -12,7 +12,7 @@ from weightdecay.base.machine import require_memory, reuse_freed_memory
 from weightdecay.base.progress import Callback, Progress
 from weightdecay.base.text import counted, listing
 from weightdecay.base.threads import single_threaded_blas
-from weightdecay.data.inputs import Scheme, copies_note, describe
+from weightdecay.data.inputs import Scheme, describe
 from weightdecay.data.rowsets import Everything, RowSet
 from weightdecay.data.scaling import Options, spread
 from weightdecay.data.source import Source
@@ -69,9 +69,7 @@ def solve(
         sweep = solver.sweep(grid.first_grid(solver.census, family, options) if decays is None else decays)
         while decays is None and (wider := grid.grown(sweep.decays, sweep.valid_loss, sweep.baseline_loss)) is not None:
             sweep = solver.sweep(wider)
-    method = replace(
-        sweep.method, grid_has_grown=decays is None, notes=(*copies_note(source, scheme), *sweep.method.notes)
-    )
+    method = replace(sweep.method, grid_has_grown=decays is None)
     return Solution(replace(sweep, method=method), family.null_intercept(solver.census.sums))
 
 

@@ -20,7 +20,7 @@ from weightdecay.data.arrays import (
     require_finite,
     require_same_order,
 )
-from weightdecay.data.inputs import Scheme, device_for, require_hold_out_alone
+from weightdecay.data.inputs import Scheme, copies_note, device_for, require_hold_out_alone
 from weightdecay.data.scaling import Options
 from weightdecay.data.source import ArraySource, Chunk, Source
 from weightdecay.engines.glm.solver import solve
@@ -105,7 +105,8 @@ def sweep_glm(
     call = call_text(
         "sweep_glm", "X, y", objects, standardize=options.standardize, fit_intercept=options.fit_intercept, seed=seed
     )
-    return replace(sweep, method=replace(sweep.method, call=call))
+    notes = (*copies_note(source, scheme), *sweep.method.notes)
+    return replace(sweep, method=replace(sweep.method, call=call, notes=notes))
 
 
 def _likelihood(name: str, classes: Any, power: float | None) -> Likelihood:

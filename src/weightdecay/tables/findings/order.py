@@ -21,8 +21,8 @@ class Sequence:
     count: int
     first: np.ndarray
     last: np.ndarray
-    rises: Any
-    falls: Any
+    rises: np.ndarray
+    falls: np.ndarray
     total: np.ndarray
     squares: np.ndarray
     neighbours: np.ndarray  # Σ xᵢ·xᵢ₊₁, where the two differ: copies of a row are held out together already
@@ -33,7 +33,7 @@ class Sequence:
         steps = np.diff(x)
         sums = x.sum(axis=1), np.vecdot(x, x), np.vecdot(x[:, 1:] * _differ(x[:, 1:], x[:, :-1]), x[:, :-1])
         return Sequence(
-            x.shape[1], x[:, 0].copy(), x[:, -1].copy(), (steps > 0).any(axis=1), (steps < 0).any(axis=1), *sums
+            x.shape[1], x[:, 0].copy(), x[:, -1].copy(), (steps > 0).sum(axis=1), (steps < 0).sum(axis=1), *sums
         )
 
     def __add__(self, later: "Sequence") -> "Sequence":
@@ -41,8 +41,8 @@ class Sequence:
             self.count + later.count,
             self.first,
             later.last,
-            self.rises | later.rises | (later.first > self.last),
-            self.falls | later.falls | (later.first < self.last),
+            self.rises + later.rises + (later.first > self.last),
+            self.falls + later.falls + (later.first < self.last),
             self.total + later.total,
             self.squares + later.squares,
             self.neighbours + later.neighbours + self.last * later.first * _differ(self.last, later.first),
@@ -50,7 +50,7 @@ class Sequence:
 
     @property
     def is_sorted(self) -> np.ndarray:
-        return self.rises != self.falls
+        return (self.rises > 0) != (self.falls > 0)
 
     @property
     def mean(self) -> np.ndarray:
@@ -73,6 +73,7 @@ def _differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 class OrderSearch:
     dates: dict[int, Date]  # by their place among the values
     n_rows: int
+    n_classes: int  # of the target, or 0
 
     def sums(self, values: np.ndarray, Y: np.ndarray, errors: np.ndarray) -> tuple[Sequence | np.ndarray, ...]:
         """Y and errors are (targets, rows)."""
@@ -100,7 +101,9 @@ class OrderSearch:
             alike = ((totals**2 - squares).sum(axis=1) / n_pairs - errors.mean**2) / errors.variance
             if not has_copies and (alike[judged] > max(_ALIKE, _BEYOND_CHANCE / (n_pairs / 2) ** 0.5)).any():
                 yield f"Rows that are close in {name} have similar errors. {advice} {quote(name)}."
-        alike = errors.neighbour_correlation[judged & ~targets.is_sorted]  # sorting by the target lines errors up too
+        # Sorting by the target lines errors up too, and so does listing one class after another.
+        is_by_target = targets.is_sorted | (targets.rises + targets.falls < 2 * self.n_classes)
+        alike = errors.neighbour_correlation[judged & ~is_by_target]
         if (alike > max(_ALIKE, _BEYOND_CHANCE / self.n_rows**0.5)).any():
             yield (
                 f"Rows look ordered or grouped: neighbours have similar errors (correlation {alike.max():.2f}), "

@@ -1,21 +1,22 @@
 """Warnings about the table itself: a column that gives the target away, and rows that aren't independent."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from shlex import quote
 from typing import Any
 
 import numpy as np
 
-from weightdecay.base.text import listing
+from weightdecay.base.text import counted, listing
+from weightdecay.families.gaussian import GAUSSIAN
 from weightdecay.results.sweep import Sweep
 from weightdecay.tables.columns.date import Date
-from weightdecay.tables.columns.encoder import Encoder
 from weightdecay.tables.findings.leaks import FEWEST_ROWS, Columns, LeakSearch
 from weightdecay.tables.findings.order import OrderSearch
-from weightdecay.tables.fitting.prepare import Prepared
+from weightdecay.tables.fitting.prepare import Prepared, Reader
 from weightdecay.tables.inference.schema import Schema
+from weightdecay.tables.model.model import TableModel
 from weightdecay.tables.read.block import Block
 
 _FEWEST_GROUPS, _MOST_GROUPS = 5, 0.8  # and the second is a share of the rows
@@ -25,35 +26,36 @@ _FEWEST_GROUPS, _MOST_GROUPS = 5, 0.8  # and the second is a share of the rows
 class _Review:
     """One pass over the rows with the fitted model."""
 
-    features: Encoder
-    targets: Encoder
-    coef: np.ndarray
-    intercept: np.ndarray
-    mean: np.ndarray
+    reader: Reader
+    model: TableModel
     leaks: list[LeakSearch]
     order: OrderSearch
 
     def __call__(self, block: Block) -> tuple[Any, ...]:
-        values, Y = self.features.values(block), self.targets.values(block)
-        errors, centred = (Y - self.intercept - self.features.times(values, self.coef)).T, (Y - self.mean).T
-        columns = Columns.of(values, self.features.fills)
+        model, outcomes = self.model, self.reader.outcomes(block)
+        values, (Y, log_exposure) = model.encoder.values(block), np.hsplit(outcomes, [len(model.targets)])
+        predictions = model.family.predict(model.sums(values) + log_exposure.sum(axis=1, keepdims=True))
+        errors, centred = model.family.residuals(Y, predictions).T, (Y - self.reader.targets.fills).T
+        columns = Columns.of(values, model.encoder.fills)
         leaks = tuple(search.sums(values, columns, y) for search, y in zip(self.leaks, centred, strict=True))
-        return leaks, self.order.sums(values, centred, errors)
+        return leaks, self.order.sums(values, centred, errors), (predictions < 0).sum(axis=0)
 
 
-def findings(prepared: Prepared, encoder: Encoder, sweep: Sweep, mean: np.ndarray, has_copies: bool) -> list[str]:
-    """`encoder` is the model's, and `mean` the training targets'."""
-    path, roles = sweep.linear, prepared.roles
+def findings(prepared: Prepared, chosen: TableModel, sweep: Sweep, has_copies: bool) -> list[str]:
+    path, roles, encoder = sweep.linear, prepared.roles, chosen.encoder
     assert path is not None
     if prepared.n_rows < FEWEST_ROWS or sweep.lowest_index is None:
-        return []
-    model, spreads = path.model(np.full(len(roles.targets), sweep.lowest_index)), path.scale.copy()
+        return list(_other_families(prepared, np.zeros(len(roles.targets))))
+    n_outputs, spreads = len(chosen.coef), path.scale.copy()
+    coef, intercept = path.parameters(np.full(n_outputs, sweep.lowest_index), np.arange(n_outputs))
     if not sweep.method.standardize:
         spreads[encoder.starts[list(encoder.amounts)]] = [np.ptp(c.range or (0, 1)) for c in encoder.amounts.values()]
-    leaks = [LeakSearch.of(encoder, np.abs(coef) * spreads) for coef in model.coef]
-    order = OrderSearch({i: c for i, c in encoder.amounts.items() if isinstance(c, Date)}, prepared.n_rows)
-    review = _Review(encoder, prepared.reader.targets, model.coef, model.intercept, mean, leaks, order)
-    leak_sums, order_sums = prepared.total(review)
+    effects = np.abs(coef).reshape(len(roles.targets), -1, len(spreads)).max(axis=1) * spreads
+    leaks = [LeakSearch.of(encoder, each) for each in effects]
+    dates = {index: column for index, column in encoder.amounts.items() if isinstance(column, Date)}
+    order = OrderSearch(dates, prepared.n_rows, 0 if chosen.classes is None else len(chosen.classes))
+    review = _Review(prepared.reader, replace(chosen, coef=coef, intercept=intercept), leaks, order)
+    leak_sums, order_sums, n_negative = prepared.total(review)
 
     notes, is_honest = [], np.ones(len(roles.targets), np.bool_)
     for target, (search, sums) in enumerate(zip(leaks, leak_sums, strict=True)):
@@ -68,7 +70,25 @@ def findings(prepared: Prepared, encoder: Encoder, sweep: Sweep, mean: np.ndarra
             notes += list(islice(_grouped(prepared.schema), 1)) or islice(
                 order.notes(order_sums, is_honest, has_copies), 1
             )
-    return notes
+    return [*notes, *_other_families(prepared, n_negative)]
+
+
+def _other_families(prepared: Prepared, n_negative: np.ndarray) -> Iterator[str]:
+    """Of the first target that least squares doesn't suit."""
+    if prepared.reader.family is not GAUSSIAN:
+        return
+    targets = prepared.roles.targets
+    for name, family, count in zip(targets, prepared.schema.fitting_families, n_negative.tolist(), strict=True):
+        option = f"fit with --family {family}" + (" on that target alone" if len(targets) > 1 else "")
+        if family == "logistic":
+            yield f"{name} has two values, and least squares gives no probabilities. For those, use {option}."
+            return
+        if family is not None and count:
+            yield (
+                f"The model predicts below zero for {counted(int(count), 'row')}, and {name} never is. If that "
+                f"matters, try {option}, which can't, and compare the RMSE."
+            )
+            return
 
 
 def _grouped(schema: Schema) -> Iterator[str]:

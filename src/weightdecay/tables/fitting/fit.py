@@ -1,8 +1,10 @@
-"""`fit_table`: the exact answer for a table."""
+"""`fit_table`: the best decay for a table, and its model."""
 
 import os
 from contextlib import ExitStack
 from typing import Any
+
+import numpy as np
 
 from weightdecay.base import checks
 from weightdecay.base.devices import exact_device
@@ -11,11 +13,19 @@ from weightdecay.base.files import PathLike, require_writable
 from weightdecay.base.progress import Callback
 from weightdecay.base.text import call_text
 from weightdecay.data.scaling import Options
+from weightdecay.data.source import Source, StreamSource
+from weightdecay.data.splits import Folds
 from weightdecay.engines.ridge.solver import solve
+from weightdecay.families.gaussian import GAUSSIAN
+from weightdecay.families.known import FAMILIES, require_own_options
+from weightdecay.families.likelihood import Likelihood
 from weightdecay.results.choice import RULES
+from weightdecay.results.sweep import Sweep
+from weightdecay.tables.fitting.prepare import Prepared
 from weightdecay.tables.fitting.result import OUTPUTS, TableFit
 from weightdecay.tables.fitting.study import Study
 from weightdecay.tables.fitting.validation import validation
+from weightdecay.tables.read import shelf
 from weightdecay.tables.read.options import ReadOptions
 
 
@@ -23,6 +33,9 @@ def fit_table(
     data: Any,
     target: Any,
     *,
+    family: str = "auto",
+    exposure: Any = None,
+    power: float | None = None,
     decays: Any = None,
     cv: Any = None,
     group: Any = None,
@@ -49,7 +62,11 @@ def fit_table(
     Args:
         data: A pandas, Polars or Arrow table, or the path of a file or of a folder of files.
         target: The column to predict, or a list of them.
-        cv: "loo", a number of folds or a splitter. By default leave-one-out, or 5 folds with `group` or `time`.
+        family: "gaussian", "logistic", "poisson", "gamma" or "tweedie". By default one target that is text or has two
+            values is logistic, and any other gaussian.
+        exposure, power: The column that a count or amount is proportional to, and Tweedie's power.
+        cv: "loo", a number of folds or a splitter. By default leave-one-out, or 5 folds with `group` or `time`, or
+            where leave-one-out is too costly.
         group: One or more columns. Rows that agree in all of them stay on one side of each fold.
         time: A column by which each fold trains on earlier rows than it tests on. It stays a feature.
         drop, categorical, numeric: Columns to leave out, or to read as levels or as numbers.
@@ -64,13 +81,16 @@ def fit_table(
         A `TableFit` with `.sweep`, `.model` and `.save(folder)`.
     """
     columns = {"target": target, "weight": weight, "group": group, "time": time, "drop": drop}
-    columns |= {"categorical": categorical, "numeric": numeric, "verbatim": verbatim}
-    choices = {"decays": decays, "cv": cv, "per_target": per_target, "rule": rule, "copies": copies, "test": test}
+    columns |= {"categorical": categorical, "numeric": numeric, "verbatim": verbatim, "exposure": exposure}
+    choices = {"family": family, "power": power}
+    choices |= {"decays": decays, "cv": cv, "per_target": per_target, "rule": rule, "copies": copies, "test": test}
     engine = {"standardize": standardize, "seed": seed, "device": device, "cluster": cluster}
     call = _as_call({"data": data} | columns | choices | engine | read_options)
     options = ReadOptions.of(read_options)
     grid = None if decays is None else checks.strengths(decays)
     checks.one_of("rule", rule, RULES)
+    checks.one_of("`family=`", family, ("auto", *FAMILIES))
+    require_own_options(family, power, exposure)
     if time is not None and (group is not None or cv == "loo"):
         raise InputError("`time=` makes its own folds, so it can't be combined with `group=` or `cv='loo'`.")
     if out is not None:
@@ -83,21 +103,49 @@ def fit_table(
             from weightdecay.data.cluster import connected
 
             stack.enter_context(connected(cluster))
-        study = Study.of(data, columns, options, copies, test, on_cluster=cluster is not None, callback=callback)
-        encoder, held_out = study.prepared.schema.features, validation(study.prepared, study.units, cv, seed)
-        lone_rows = held_out.folds is None and any(1 in column.counts for column in encoder.categories.values())
-        known = Options(bool(standardize), True, one_hot=encoder.one_hot, lone_rows=lone_rows)
-        solution = solve(study.prepared.source(device, callback, held_out.weights), held_out.folds, known, grid)
-        chosen = solution.sweep.select(rule, per_target=per_target)
-        result = study.conclude(encoder, chosen, solution.target_means, call)
+        how = {"family": family, "power": power, "on_cluster": cluster is not None, "callback": callback}
+        study = Study.of(data, columns, options, copies, test, **how)
+        prepared, held_out = study.prepared, validation(study.prepared, study.units, cv, seed)
+        source = prepared.source(device, callback, held_out.weights)
+        engine_of_family = _least_squares if prepared.reader.family is GAUSSIAN else _generalized
+        sweep, baseline = engine_of_family(prepared, source, held_out.folds, bool(standardize), grid)
+        result = study.conclude(prepared.schema.features, sweep.select(rule, per_target=per_target), baseline, call)
     if out is not None:
         result.save(out)
     return result
 
 
+def _least_squares(
+    prepared: Prepared, source: Source, folds: Folds | None, standardize: bool, decays: np.ndarray | None
+) -> tuple[Sweep, np.ndarray]:
+    """The sweep, and the intercepts of the model without features."""
+    encoder = prepared.schema.features
+    lone_rows = folds is None and any(1 in column.counts for column in encoder.categories.values())
+    solution = solve(source, folds, Options(standardize, True, one_hot=encoder.one_hot, lone_rows=lone_rows), decays)
+    return solution.sweep, solution.target_means
+
+
+def _generalized(
+    prepared: Prepared, source: Source, folds: Folds | None, standardize: bool, decays: np.ndarray | None
+) -> tuple[Sweep, np.ndarray]:
+    """It takes dozens of passes, so the features are made only once if there is room for them."""
+    from weightdecay.engines.glm import solver
+
+    family, callback = prepared.reader.family, source.callback
+    assert isinstance(family, Likelihood)
+    if isinstance(source, StreamSource) and 8 * source.n_rows * source.n_features <= shelf.room_in_memory():
+        source = source.in_memory()
+    solution = solver.solve(source, folds, family, Options(standardize, True), decays, callback)
+    return solution.sweep, solution.null_intercept
+
+
+def _is_same(value: Any, default: Any) -> bool:
+    return value is default or (isinstance(value, str) and value == default)
+
+
 def _as_call(given: dict[str, Any]) -> str:
     """With the options that differ from their defaults."""
     defaults = fit_table.__kwdefaults__ or {}
-    changed = {name: value for name, value in given.items() if value is not defaults.get(name)}
+    changed = {name: value for name, value in given.items() if not _is_same(value, defaults.get(name))}
     spelt = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in changed.items()}
     return call_text("fit_table", "", spelt)

@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from weightdecay.base.errors import InputError
 from weightdecay.base.progress import Callback
 from weightdecay.data.arrays import Layout, slices
-from weightdecay.data.copies import Fingerprints
+from weightdecay.data.copies import Fingerprints, fingerprints, multipliers
 from weightdecay.data.source import Chunk, Source, StreamSource
 from weightdecay.engines.ridge.summaries import summary_rows
+from weightdecay.families.family import Family
+from weightdecay.families.known import family_named
+from weightdecay.families.tweedie import LogLink
+from weightdecay.tables.columns.classes import Classes
 from weightdecay.tables.columns.encoder import Encoder
 from weightdecay.tables.columns.number import Number
 from weightdecay.tables.inference.roles import Roles
@@ -31,7 +36,22 @@ class Reader:
     features: Encoder
     targets: Encoder
     weight: Number | None
+    exposure: Number | None
+    family: Family
     starts: np.ndarray  # the number of each block's first such row
+
+    def outcomes(self, block: Block) -> np.ndarray:
+        """A chunk's Y: the targets, and then the logarithm of the exposure."""
+        Y = self.targets.values(block)
+        if isinstance(self.family, LogLink):
+            block.refuse(self.family.is_impossible(Y[:, 0]), self.targets.names[0], self.family.demand)
+        if self.exposure is None:
+            return Y
+        exposure = self.exposure.read(block)
+        block.refuse(
+            ~((exposure > 0) & np.isfinite(exposure)), self.exposure.name, "an exposure must be a number above 0."
+        )
+        return np.column_stack([Y, np.log(exposure)])
 
     def weights(self, block: Block) -> np.ndarray | None:
         if self.weight is None:
@@ -50,6 +70,8 @@ class Reader:
 
     def fingerprints(self, block: Block) -> Fingerprints:
         x = self.identifying.fingerprints(self.identifying.values(block), stream=0)
+        if self.exposure is not None:
+            x += fingerprints(self.exposure.read(block)[:, None], multipliers(1, 3))
         return Fingerprints(x, self.targets.fingerprints(self.targets.values(block), stream=1))
 
     def values_at(self, numbers: np.ndarray, block: Block) -> list[np.ndarray]:
@@ -58,7 +80,7 @@ class Reader:
 
     def chunks(self, block: Block, weights: np.ndarray | None = None) -> Iterator[Chunk]:
         """A bounded chunk at a time. `weights` take the place of the block's own."""
-        values, Y, start = self.features.values(block), self.targets.values(block), int(self.starts[block.index])
+        values, Y, start = self.features.values(block), self.outcomes(block), int(self.starts[block.index])
         weights = self.weights(block) if weights is None else weights
         width = len(self.features.features)
         for rows in slices(len(block), max(_CHUNK_CELLS // width, summary_rows(width, Y.shape[1]))):
@@ -76,14 +98,21 @@ class Prepared:
     reader: Reader
 
     @staticmethod
-    def of(data: Any, columns: dict[str, Any], options: ReadOptions, **how: Any) -> "Prepared":
+    def of(
+        data: Any, columns: dict[str, Any], options: ReadOptions, family: str, power: float | None, **how: Any
+    ) -> "Prepared":
         """`columns` maps each option that gives columns a part to their names, and `how` goes to `Table`."""
         table = Table(data, [str(name) for name in as_list(columns["target"])], options, **how)
         with table.advising():
             roles = Roles.of(table, **columns)
-            schema = infer(table, roles)
+            if family not in ("auto", "gaussian") and len(roles.targets) > 1:
+                raise InputError(f"`family={family!r}` takes one target, not {len(roles.targets)}.")
+            schema = infer(table, roles, family)
+        target = schema.targets.columns[0]
+        chosen = family_named(schema.family, target.labels if isinstance(target, Classes) else None, power)
         starts = np.cumsum([0, *schema.survey.block_rows])
-        return Prepared(table, roles, schema, Reader(roles, schema.features, schema.targets, schema.weight, starts))
+        reader = Reader(schema.roles, schema.features, schema.targets, schema.weight, schema.exposure, chosen, starts)
+        return Prepared(table, schema.roles, schema, reader)
 
     @property
     def n_rows(self) -> int:
@@ -106,7 +135,7 @@ class Prepared:
         sizes: dict[str, Any] = {
             "n_rows": self.n_rows,
             "n_features": len(reader.features.features),
-            "n_targets": len(self.roles.targets),
+            "n_targets": len(self.roles.targets) + (reader.exposure is not None),
         }
         if not self.table.on_cluster:
 

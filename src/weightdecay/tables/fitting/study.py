@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from weightdecay.results.sweep import Sweep
-from weightdecay.show.origin import Origin, TestScore
+from weightdecay.show.origin import Origin
 from weightdecay.tables.columns.encoder import Encoder
 from weightdecay.tables.findings.review import findings
 from weightdecay.tables.fitting.prepare import Prepared
@@ -34,20 +34,21 @@ class Study:
         return Study(prepared, units, None if test is None else TestRows(test, units))
 
     def conclude(self, encoder: Encoder, sweep: Sweep, baseline: np.ndarray, call: str = "") -> TableFit:
-        """`encoder` is the one that the sweep was fitted with, and `baseline` what it predicts without features."""
-        prepared, chosen, family = self.prepared, sweep.model(), sweep.method.family
-        assert sweep.best_index is not None and family is not None
+        """`encoder` is the one that the sweep was fitted with, and `baseline` the intercepts without features."""
+        prepared, chosen, family = self.prepared, sweep.model(), self.prepared.reader.family
+        assert sweep.best_index is not None
         targets, decays = list(prepared.roles.targets), sweep.decays[sweep.best_index]
-        model = TableModel(encoder, targets, chosen.coef, chosen.intercept, decays, family, prepared.table.marks.usual)
+        coef, intercept = np.atleast_2d(chosen.coef), np.atleast_1d(chosen.intercept)
+        decimal, exposure = prepared.table.marks.usual, prepared.roles.exposure
+        model = TableModel(encoder, targets, coef, intercept, decays, family, decimal, exposure)
 
-        lines = [*summary(prepared, encoder), *self.units.notices()]
-        notes, score = findings(prepared, encoder, sweep, baseline, self.units.has_copies), None
+        lines, score = [*summary(prepared, encoder), *self.units.notices()], None
+        notes = findings(prepared, model, sweep, self.units.has_copies) + list(sweep.method.notes)
         if self.test is not None:
             result = self.test.score(model, baseline)
             held_out = sweep.valid_loss_by_target[sweep.best_index, np.arange(len(targets))]
             lines += self.test.notices(result)
-            notes = result.notes(family, held_out.mean()) + notes
-            score = TestScore(*result.losses.mean[:-1].T)
+            notes, score = result.notes(family, held_out.mean()) + notes, result.card.scores()
 
         origin = Origin(
             name=prepared.table.name,

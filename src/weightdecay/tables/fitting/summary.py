@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 
 from weightdecay.base.text import counted, listing
+from weightdecay.families.tweedie import LogLink, Tweedie
 from weightdecay.tables.cells.numbers import SHORT_DURATION
+from weightdecay.tables.cells.words import is_missing
+from weightdecay.tables.columns.classes import Classes
 from weightdecay.tables.columns.date import Date
 from weightdecay.tables.columns.encoder import Encoder
 from weightdecay.tables.columns.number import Boolean, Number
@@ -21,12 +24,15 @@ def summary(prepared: Prepared, encoder: Encoder) -> Iterator[str]:
     yield from table.notices()
     if n_rows < n_read:
         yield f"Dropped {counted(n_read - n_rows, 'row')} with no target, which leaves {n_rows:,}."
+        if prepared.roles.has_labels and not prepared.roles.verbatim & set(prepared.roles.targets):
+            yield "Took NA, unknown, ? and the like as no target, not as classes (--verbatim)."
     left_out = {
         name: why for name, why in schema.left_out.items() if not (why == EMPTY and name.startswith("(column "))
     }
     if left_out:
         named = listing([f"{name} ({why})" for name, why in left_out.items()], 12)
         yield f"Left out: {named}. To keep one, use --numeric or --categorical."
+    yield from _family(prepared)
     yield from _types(prepared)
     if schema.n_empty:
         cells = counted(sum(schema.n_empty.values()), "missing number")
@@ -35,6 +41,19 @@ def summary(prepared: Prepared, encoder: Encoder) -> Iterator[str]:
         yield f"Merged levels that differ only in spelling or case, in {listing(schema.respelt, 3)} (--verbatim)."
     if schema.mixed_units:
         yield f"Took cells in different units at their face value, in {listing(schema.mixed_units, 3)}."
+
+
+def _family(prepared: Prepared) -> Iterator[str]:
+    target, family, exposure = prepared.schema.targets.columns[0], prepared.reader.family, prepared.roles.exposure
+    name = listing([target.name])
+    if isinstance(target, Classes):
+        yield f"Fitted logistic regression (--family), as {name} has {target.describe(0)}."
+        if odd := [label for label in target.labels if isinstance(label, str) and is_missing(label)]:
+            yield f"Took {listing(odd)} as a class, not as a gap (--missing)."
+    elif isinstance(family, LogLink):
+        power = f" of power {family.power:g}" if isinstance(family, Tweedie) else ""
+        per_unit = f" per unit of {listing([exposure])}" if exposure else ""
+        yield f"Fitted {family.name} regression{power}, for the logarithm of the mean {name}{per_unit}."
 
 
 def _types(prepared: Prepared) -> Iterator[str]:

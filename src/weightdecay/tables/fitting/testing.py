@@ -9,7 +9,12 @@ import numpy as np
 from weightdecay.base.errors import InputError
 from weightdecay.base.text import counted, figure
 from weightdecay.data.copies import Fingerprints
+from weightdecay.data.source import Chunk
+from weightdecay.engines.glm.fitting.census import offsets
 from weightdecay.families.family import Family
+from weightdecay.families.gaussian import GAUSSIAN
+from weightdecay.families.likelihood import Likelihood
+from weightdecay.results.scorecard import Grader, Scorecard
 from weightdecay.results.tally import Tally, tally
 from weightdecay.tables.columns.encoder import Encoder, Surprises
 from weightdecay.tables.fitting.prepare import Reader
@@ -27,11 +32,15 @@ _FAR_WORSE = 1.5  # times another error
 
 @dataclass(frozen=True, eq=False)
 class TestResult:
-    losses: Tally  # its two columns are the model's and the training mean's
+    card: Scorecard  # its two columns are the model's and the baseline's
     surprises: Surprises
 
     def __add__(self, other: "TestResult") -> "TestResult":
-        return TestResult(self.losses + other.losses, self.surprises + other.surprises)
+        return TestResult(self.card + other.card, self.surprises + other.surprises)
+
+    @property
+    def losses(self) -> Tally:
+        return self.card.losses
 
     def notes(self, family: Family, held_out_loss: np.ndarray) -> list[str]:
         """If the test rows belie the held-out error, that matters more than anything else."""
@@ -64,27 +73,34 @@ class TestRows:
         self._table = table = Table(data, roles.targets, replace(options, missing=shared))
         with table.advising():
             has_weight = roles.weight is not None and name_key(roles.weight) in map(name_key, table.names)
-            names = table.find([*roles.targets, *([roles.weight] if has_weight else [])])
-            renamed = dict(zip([*roles.targets, str(roles.weight)], names, strict=False))
+            wanted = [*roles.targets, *(name for name in roles.beside_targets if has_weight or name != roles.weight)]
+            renamed = dict(zip(wanted, table.find(wanted), strict=True))
             table.set_missing((new, v) for old, new in renamed.items() for v in prepared.table.missing.get(old, ()))
             own = replace(
                 roles,
-                targets=tuple(names[: len(roles.targets)]),
+                targets=tuple(renamed[name] for name in roles.targets),
                 time=table.find([roles.time])[0] if roles.time in trained.features.names else None,
-                weight=names[-1] if has_weight else None,
+                weight=renamed.get(roles.weight or ""),
+                exposure=renamed.get(roles.exposure or ""),
                 numeric=frozenset(renamed[name] for name in roles.numeric & renamed.keys()),
+                verbatim=frozenset(renamed[name] for name in roles.verbatim & renamed.keys()),
             )
-            matched = match(trained.features, table, prepared.table.marks.usual, own)
+            as_text = own.targets if roles.has_labels else ()
+            matched = match(trained.features, table, prepared.table.marks.usual, own, as_text)
             require_rows(table, own, matched.survey, least=1)
             assert matched.survey is not None
             targets = Encoder([replace(column, name=renamed[column.name]) for column in trained.targets.columns])
-            weight = replace(trained.weight, name=names[-1]) if trained.weight and has_weight else None
-            self._reader = Reader(own, matched.encoder, targets, weight, np.cumsum([0, *matched.survey.block_rows]))
+            weight, exposure = (
+                replace(column, name=name) if column and name else None
+                for column, name in ((trained.weight, own.weight), (trained.exposure, own.exposure))
+            )
+            starts = np.cumsum([0, *matched.survey.block_rows])
+            self._reader = Reader(own, matched.encoder, targets, weight, exposure, trained.family, starts)
             self._is_new = self._new_rows(units)
 
     def _new_rows(self, units: Units) -> np.ndarray:
         """Marks the rows that are not copies of training rows."""
-        prints = Fingerprints.joined(self._total(lambda block: [self._reader.fingerprints(block)]))
+        prints = Fingerprints.joined(self._total(self._checked_prints))
         is_repeat = np.isin(prints.rows, units.prints.rows) if units.are_known else np.zeros(len(prints.x), np.bool_)
         if not (is_repeat.any() and units.judge(Fingerprints.joined([units.prints, prints]))):
             return np.ones(len(is_repeat), np.bool_)
@@ -95,28 +111,39 @@ class TestRows:
             )
         return ~is_repeat
 
+    def _checked_prints(self, block: Block) -> list[Fingerprints]:
+        is_new_class = np.isnan(self._reader.outcomes(block)[:, 0])
+        block.refuse(is_new_class, self._reader.targets.names[0], "no training row has this class. Mend or drop it.")
+        return [self._reader.fingerprints(block)]
+
     def _total(self, work: Any) -> Any:
         return total_of_usable(self._table, self._reader.roles, work)
 
-    def score(self, model: TableModel, mean: np.ndarray) -> TestResult:
-        """`mean` is the training targets'."""
+    def score(self, model: TableModel, baseline: np.ndarray) -> TestResult:
+        """`baseline` holds the intercepts of the model without features."""
         pairs = zip(model.encoder.columns, self._reader.features.columns, strict=True)
         encoder = Encoder([learnt.read_as(matched) for learnt, matched in pairs])
-        result = self._total(partial(self._score_block, replace(model, encoder=encoder), mean))
+        result = self._total(partial(self._score_block, replace(model, encoder=encoder), baseline))
         if result is None:
             raise InputError(f"Every row of {self._table.source} has weight 0, so there is nothing to test on.")
         return result
 
-    def _score_block(self, model: TableModel, mean: np.ndarray, block: Block) -> TestResult | None:
-        start, weights = self._reader.starts[block.index], self._reader.weights(block)
+    def _score_block(self, model: TableModel, baseline: np.ndarray, block: Block) -> TestResult | None:
+        reader, family = self._reader, model.family
+        start, weights = reader.starts[block.index], reader.weights(block)
         counts = self._is_new[start : start + len(block)] & (True if weights is None else weights > 0)
         if not counts.any():
             return None
         block = block.take(counts)
-        values, Y = model.encoder.values(block), self._reader.targets.values(block)
-        surprises = model.encoder.surprises(block, values)
-        losses = np.stack([model.family.losses(Y, each) for each in (model.predict_values(values), mean)])
-        return TestResult(tally([losses.transpose(2, 0, 1)], len(mean), self._reader.weights(block)), surprises)
+        values, Y, weights = model.encoder.values(block), reader.outcomes(block), reader.weights(block)
+        sums = model.sums(values)
+        eta = np.stack([sums, np.broadcast_to(baseline, sums.shape)]).mT
+        if isinstance(family, Likelihood):
+            grader = Grader(family, int(reader.starts[-1]), widths=np.ones(1))
+            card = grader(Chunk(values, Y, weights, range(start, start + len(Y))), eta + offsets(Y))
+        else:
+            card = Scorecard(tally([GAUSSIAN.losses(Y.T, eta).transpose(1, 0, 2)], len(baseline), weights))
+        return TestResult(card, model.encoder.surprises(block, values))
 
     def notices(self, result: TestResult) -> list[str]:
         lines = [f"Scored {counted(result.losses.count, 'test row')}, which had no part in any choice."]

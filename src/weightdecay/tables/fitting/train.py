@@ -40,7 +40,7 @@ def train_table(
     checks.one_of("rule", rule, RULES)
     if not 0 < valid_fraction < 1:
         raise InputError(f"`valid_fraction=` must lie between 0 and 1, not {valid_fraction:g}.")
-    study = Study.of(data, columns, options, copies, test, callback=callback)
+    study = Study.of(data, columns, options, copies, test, family="gaussian", power=None, callback=callback)
     prepared, typed = study.prepared, study.prepared.schema.features
     require_rows(prepared.table, prepared.roles, prepared.schema.survey, least=3)
     require_memory(24 * prepared.n_rows * len(typed.features), "Training on this table (fit can stream it)")

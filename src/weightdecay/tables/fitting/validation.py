@@ -9,8 +9,12 @@ import numpy as np
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.text import listing
+from weightdecay.data.inputs import is_loo
 from weightdecay.data.rowsets import as_array
-from weightdecay.data.splits import Folds, dealt_folds, forward_folds, listed_folds, make_folds
+from weightdecay.data.splits import DEFAULT_FOLDS, Folds, dealt_folds, forward_folds, listed_folds, make_folds
+from weightdecay.engines.glm.validation import affords_leave_one_out
+from weightdecay.families.likelihood import Likelihood
+from weightdecay.families.logistic import Logistic
 from weightdecay.tables.cells.words import level_key
 from weightdecay.tables.columns.column import Amount
 from weightdecay.tables.fitting.prepare import Prepared
@@ -25,19 +29,22 @@ class Validation:
 
 
 def validation(prepared: Prepared, units: Units, cv: Any, seed: int) -> Validation:
-    roles, time = prepared.roles, prepared.schema.time
+    roles, time, reader = prepared.roles, prepared.schema.time, prepared.reader
+    if cv is None and time is None and not roles.groups and isinstance(reader.family, Likelihood):
+        affordable = affords_leave_one_out(prepared.n_rows, len(reader.features.features), reader.family)
+        cv = "loo" if affordable else DEFAULT_FOLDS
     if time is not None:
         folds = forward_folds(prepared.column(partial(_times, time)), cv)
         folds = replace(folds, manner=f"forward in {listing([time.name])}")
     elif roles.groups:
         groups = prepared.column(partial(_groups, roles.groups))
         each = "each combination of " if len(roles.groups) > 1 else ""
-        folds = make_folds(cv, prepared.n_rows, groups, seed, _targets(prepared, cv))
+        folds = make_folds(cv, prepared.n_rows, groups, seed, _targets(prepared, cv), classes=_classes(prepared))
         folds = replace(folds, manner=f"grouped by {each}{listing(list(roles.groups))}")
-    elif cv is None or (isinstance(cv, str) and cv == "loo"):
+    elif cv is None or is_loo(cv):
         return Validation(None, units.merged_weights())
-    elif isinstance(cv, Integral) and units.are_known:
-        return Validation(dealt_folds(units.of_rows, cv, seed))
+    elif isinstance(cv, Integral) and (units.are_known or isinstance(reader.family, Logistic)):
+        return Validation(dealt_folds(units.of_rows, cv, seed, _classes(prepared)))
     else:
         folds = make_folds(cv, prepared.n_rows, None, seed, _targets(prepared, cv))
     return Validation(_purged(folds, units.of_rows) if units.has_copies else folds)
@@ -63,6 +70,13 @@ def _targets(prepared: Prepared, cv: Any) -> np.ndarray | None:
         return None
     Y = prepared.column(prepared.reader.targets.values)
     return Y[:, 0] if Y.shape[1] == 1 else Y
+
+
+def _classes(prepared: Prepared) -> np.ndarray | None:
+    """Each row's, for stratified folds."""
+    if not isinstance(prepared.reader.family, Logistic):
+        return None
+    return prepared.column(prepared.reader.targets.columns[0].read).astype(np.int16)
 
 
 def _times(column: Amount, block: Block) -> np.ndarray:

@@ -55,6 +55,16 @@ class Typist:
         self._require_no_strays(facts)
         return self._category(name, facts)
 
+    def holds_labels(self, name: str) -> bool:
+        """Whether a target is text, and neither numbers with stray cells, dates, nor true and false."""
+        facts = self.survey.texts.get(name)
+        if facts is None or name in self.roles.numeric:
+            return False
+        if name in self.roles.categorical | self.roles.verbatim | self.survey.declared:
+            return True
+        is_numbers = facts.readings["number"].count == facts.filled or _mostly_numbers(facts)
+        return not (is_numbers or _answers(facts) or self._are_dates(facts))
+
     def target(self, name: str) -> Number | Boolean:
         facts = self.survey.texts.get(name)
         if facts and name not in self.roles.numeric and facts.readings["truth"].count and _answers(facts):
@@ -111,7 +121,7 @@ class Typist:
         if written is not None and all(map(is_filler, written)):
             return EMPTY
         verbatim = name in self.roles.verbatim or name in self.survey.declared
-        levels = (written if verbatim else _merged(written)) if written else Counter()
+        levels = (written if verbatim else merged_spellings(written)) if written else Counter()
         count = len(levels)
         is_many = count > 2 * _FEW_VALUES
         is_one_each = count == facts.rows > 2 or (is_many and count > facts.filled / 2)
@@ -132,7 +142,7 @@ class Typist:
         return Category(name=name, levels=ordered, counts=tuple(levels[each] for each in ordered))
 
 
-def _merged(written: Counter[str]) -> Counter[str]:
+def merged_spellings(written: Counter[str]) -> Counter[str]:
     """Each level under its commonest spelling."""
     spellings: dict[str, Counter[str]] = {}
     for word, count in written.items():

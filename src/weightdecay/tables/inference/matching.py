@@ -31,7 +31,7 @@ def match(encoder: Encoder, table: Table, decimal: str, roles: Roles, as_text: C
     columns = [column if column.name == name else replace(column, name=name) for column, name in pairs]
     table.set_missing((column.name, value) for column in columns for value in column.missing)
     table.read_as_text({*as_text, *(names[index] for index in encoder.categories)})
-    used = frozenset({*(names[index] for index in encoder.amounts), *roles.targets, *filter(None, [roles.weight])})
+    used = frozenset({*(names[index] for index in encoder.amounts), *roles.targets, *roles.beside_targets})
     first_year = table.options.first_year or next((c.first_year for c in columns if isinstance(c, Date)), FIRST_YEAR)
     while True:
         survey = table.survey(partial(Survey.of, roles, used, first_year), used, decimal, strict=bool(roles.targets))

@@ -23,6 +23,7 @@ from weightdecay.tables.inference.measures import Measures
 from weightdecay.tables.inference.roles import Roles
 from weightdecay.tables.inference.sentinels import require_no_sentinels
 from weightdecay.tables.inference.survey import Survey
+from weightdecay.tables.inference.targets import fitting_family, number_classes, text_classes
 from weightdecay.tables.read.block import Block
 from weightdecay.tables.read.names import is_index
 from weightdecay.tables.read.table import Table
@@ -33,10 +34,14 @@ _NEARLY_ALL = 0.95
 
 @dataclass(frozen=True, eq=False)
 class Schema:
+    roles: Roles
+    family: str
+    fitting_families: list[str | None]  # for each target, one that would suit it better than least squares
     survey: Survey
     features: Encoder
     targets: Encoder
     weight: Number | None
+    exposure: Number | None
     time: Amount | None
     left_out: dict[str, str]  # name → reason
     n_empty: dict[str, int]  # of the cells that are filled with the mean
@@ -45,7 +50,7 @@ class Schema:
     mixed_units: list[str] = field(default_factory=list)
 
 
-def infer(table: Table, roles: Roles) -> Schema:
+def infer(table: Table, roles: Roles, family: str) -> Schema:
     """Two passes: one over the cells' text, for the types, and one over the values that those types give."""
     parts = roles.parts()
     forced = roles.categorical | roles.numeric | roles.verbatim
@@ -54,7 +59,7 @@ def infer(table: Table, roles: Roles) -> Schema:
     names = [name for name in names if name not in index_like]
     codes = [name for name in names if naming.is_code_name(name) and name not in roles.numeric]
     table.read_as_text({*roles.categorical, *roles.verbatim, *roles.groups, *codes})
-    used = frozenset({*names, *roles.targets, *filter(None, [roles.weight])})
+    used = frozenset({*names, *roles.targets, *roles.beside_targets})
 
     while True:
         survey = table.survey(partial(Survey.of, roles, used, table.options.first_year or FIRST_YEAR), used)
@@ -62,7 +67,13 @@ def infer(table: Table, roles: Roles) -> Schema:
         if table.read_as_text(survey.mixed()):
             continue
         typist = Typist(survey, roles, table.options, table.source)
-        targets = [typist.target(name) for name in roles.targets]
+        if not roles.has_labels and _has_labels(typist, family):
+            roles = replace(roles, has_labels=True)
+            if table.read_as_text(roles.targets) or survey.n_rows < survey.n_read:
+                continue
+        targets: list[Amount] = [
+            text_classes(name, typist) if roles.has_labels else typist.target(name) for name in roles.targets
+        ]
         kinds = {name: typist.feature(name) for name in names}
         amounts = Encoder([*targets, *(kind for kind in kinds.values() if isinstance(kind, Amount))])
         named = [index for index, name in enumerate(amounts.names) if naming.may_name_groups(name)]
@@ -73,11 +84,18 @@ def infer(table: Table, roles: Roles) -> Schema:
 
     time = _time(kinds, roles, survey, table.source)
     _require_varied_targets(amounts.names[: len(targets)], measures, survey, table.source)
+    fitting_families = [fitting_family(measures, index) for index in range(len(targets))]
+    if family == "auto":
+        is_binary = fitting_families == ["logistic"] and roles.targets[0] not in roles.numeric
+        family = "logistic" if roles.has_labels or is_binary else "gaussian"
+    if family == "logistic" and not roles.has_labels:
+        targets = [number_classes(targets[0], typist, measures, total)]
     measured = _Measured(measures, survey)
     for index, column in list(amounts.amounts.items())[len(targets) :]:
         kinds[column.name] = measured.settled(column, index, column.name in forced or column.name == roles.time)
     _keep_a_lone_count(kinds, amounts, measured, parts)
-    kept = {name for name, kind in kinds.items() if isinstance(kind, Number)} | set(roles.targets)
+    kept = {name for name, kind in kinds.items() if isinstance(kind, Number)}
+    kept |= set() if family == "logistic" else set(roles.targets)
     checked = [i for i, name in enumerate(amounts.names) if name in kept and name not in roles.numeric]
     require_no_sentinels(amounts, checked, measures, total, table.source)
 
@@ -98,10 +116,14 @@ def infer(table: Table, roles: Roles) -> Schema:
         if name not in amounts.names and (naming.may_name_groups(name) or left_out.get(name) == IDENTIFIER)
     }
     return Schema(
+        roles,
+        family,
+        fitting_families,
         survey,
         features,
         Encoder([measured.with_range(column, index) for index, column in enumerate(targets)]),
         typist.number(roles.weight) if roles.weight else None,
+        typist.number(roles.exposure) if roles.exposure else None,
         time,
         left_out,
         {c.name: gaps[c.name] for c in features.amounts.values() if gaps[c.name] and not getattr(c, "ticked", False)},
@@ -109,6 +131,20 @@ def infer(table: Table, roles: Roles) -> Schema:
         typist.respelt,
         typist.mixed_units,
     )
+
+
+def _has_labels(typist: Typist, family: str) -> bool:
+    targets, declared = typist.roles.targets, typist.survey.declared
+    if family in ("auto", "logistic") and len(targets) == 1:
+        return typist.holds_labels(targets[0])
+    for name in targets:
+        is_numbers = name in declared and typist.survey.texts[name].readings["number"].stray is None
+        if typist.holds_labels(name) and not is_numbers:
+            raise InputError(
+                f"{typist.source}, column {name!r} holds classes, not numbers. "
+                "Use fit with this target alone, and leave out `family=`."
+            )
+    return False
 
 
 def total_of_usable(table: Table, roles: Roles, work: Callable[[Block], Any]) -> Any:

@@ -9,7 +9,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.files import PathLike
-from weightdecay.families.known import FAMILIES
+from weightdecay.families.family import Family
+from weightdecay.families.known import FAMILIES, family_named, require_own_options
+from weightdecay.families.likelihood import Likelihood
 from weightdecay.tables.columns.category import Category
 from weightdecay.tables.columns.column import Column
 from weightdecay.tables.columns.date import Date
@@ -35,25 +37,41 @@ class Head:
     decay: list[float]
     intercept: list[float]
     decimal: Literal[".", ","]
+    classes: list[str] | list[bool] | list[int] | list[float] | None = None
+    power: float | None = None
+    exposure: str | None = None
 
     def __post_init__(self) -> None:
         if self.family not in FAMILIES:
             raise ValueError(f"this release knows no family {self.family!r}")
-        if not 0 < len(self.targets) == len(set(self.targets)) == len(self.decay) == len(self.intercept):
+        require_own_options(self.family, self.power, self.exposure)
+        if (self.classes is None) == (self.family == "logistic") or (self.family == "tweedie" and self.power is None):
+            raise ValueError("classes go with the logistic family, and a power with tweedie")
+        if self.classes is not None and not 1 < len(self.classes) == len(set(self.classes)):
+            raise ValueError("classes must be two or more, and different")
+        family = self.loaded_family()
+        if isinstance(family, Likelihood) and len(self.targets) != 1:
+            raise ValueError(f"the family {self.family!r} has one target")
+        n_outputs = family.n_outputs if isinstance(family, Likelihood) else len(self.targets)
+        if not 0 < len(self.targets) == len(set(self.targets)) == len(self.decay) or len(self.intercept) != n_outputs:
             raise ValueError("targets must be different, and each must have a decay and an intercept")
+
+    def loaded_family(self) -> Family:
+        return family_named(self.family, self.classes, self.power)
 
 
 @dataclass(frozen=True)
 class Content:
     head: Head
     columns: Sequence[Column]
-    coef: list[list[list[float]]]  # by column, target and feature
+    coef: list[list[list[float]]]  # by column, output and feature
 
     def to_json(self) -> bytes:
         spell = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
         entries = (_entry(column) | {"coef": coef} for column, coef in zip(self.columns, self.coef, strict=True))
         lines = ",\n".join(f"  {spell(entry)}" for entry in entries)  # a column to a line, for people and for diff
-        return f'{spell(vars(self.head))[:-1]},\n "columns": [\n{lines}\n]}}\n'.encode(errors="backslashreplace")
+        head = {name: value for name, value in vars(self.head).items() if value is not None}
+        return f'{spell(head)[:-1]},\n "columns": [\n{lines}\n]}}\n'.encode(errors="backslashreplace")
 
 
 @cache
@@ -119,10 +137,10 @@ def _validated(content: dict[str, Any]) -> Content:
         found = Content(*schema.validate_json(json.dumps([content, entries, coef])))
     except ValidationError as error:
         raise ValueError(_complaint(error.errors()[0], entries)) from error
-    if len({column.name for column in found.columns}) < len(entries):
+    if len({found.head.exposure, *(column.name for column in found.columns)}) <= len(entries):
         raise ValueError("two columns have the same name")
     for column, rows in zip(found.columns, found.coef, strict=True):
-        if [len(row) for row in rows] != [len(column.features)] * len(found.head.targets):
+        if [len(row) for row in rows] != [len(column.features)] * len(found.head.intercept):
             raise ValueError(f"coef of {column.name!r} is not as the format describes it")
     return found
 

@@ -12,9 +12,12 @@ import pandas as pd
 
 from weightdecay.base.files import PathLike, whole_file
 from weightdecay.base.text import counted, listing
+from weightdecay.data.arrays import LARGEST_VALUE
 from weightdecay.families.family import Family
-from weightdecay.families.known import FAMILIES
+from weightdecay.families.logistic import Logistic
+from weightdecay.families.tweedie import Tweedie
 from weightdecay.tables.columns.encoder import Encoder, Surprises
+from weightdecay.tables.columns.number import Number
 from weightdecay.tables.inference.matching import match
 from weightdecay.tables.inference.roles import Roles
 from weightdecay.tables.model.file import Content, Head, read_content
@@ -28,34 +31,58 @@ from weightdecay.tables.read.table import Table
 class TableModel:
     encoder: Encoder
     targets: list[str]
-    coef: np.ndarray  # (targets, features), in the table's units
-    intercept: np.ndarray  # (targets,)
+    coef: np.ndarray  # (outputs, features), in the table's units: one for each target, or for each of 3+ classes
+    intercept: np.ndarray  # (outputs,)
     decay: np.ndarray  # (targets,)
     family: Family
     decimal: Any = "."  # the training table's mark
+    exposure: str | None = None  # the column that predictions are proportional to
 
     @property
     def features(self) -> list[str]:
         return self.encoder.features
 
+    @property
+    def classes(self) -> np.ndarray | None:
+        return self.family.classes if isinstance(self.family, Logistic) else None
+
+    @property
+    def prediction_names(self) -> list[str]:
+        """Of the numbers that it predicts: the targets, or the probability of each class."""
+        return self.family.names(self.targets[0]) if isinstance(self.family, Logistic) else self.targets
+
     def predict(self, data: Any, **read_options: Any) -> pd.DataFrame:
         """A column for each target and a row for each row of `data`, a table in memory or a path.
 
+        For classes, the likeliest label is followed by a column `target=label` with each one's probability.
         Columns are matched by name. Empty cells and unseen levels get the training average. They are counted in a
         warning, and so are values far outside the training range. `read_options` are those of `fit_table`.
         """
         predictions = Predictions(self, data, ReadOptions.of(read_options))
-        values = np.concatenate([np.empty((0, len(self.targets))), *(found for _, found in predictions)])
+        values = np.concatenate([np.empty((0, len(self.prediction_names))), *(found for _, found in predictions)])
         for notice in predictions.notices():
             warnings.warn(notice, stacklevel=2)
-        return pd.DataFrame(values, columns=self.targets, index=data.index if isinstance(data, pd.DataFrame) else None)
+        index = data.index if isinstance(data, pd.DataFrame) else None
+        frame = pd.DataFrame(values, columns=self.prediction_names, index=index)
+        if self.classes is not None:
+            frame.insert(0, self.targets[0], self.classes[values.argmax(axis=1)])
+        return frame
 
-    def predict_values(self, values: np.ndarray) -> np.ndarray:
-        return self.family.predict(self.encoder.times(values, self.coef) + self.intercept)
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """η without the exposure, (rows, outputs)."""
+        return self.encoder.times(values, self.coef) + self.intercept
 
     def to_json(self) -> bytes:
-        numbers = {"decay": self.decay.tolist(), "intercept": self.intercept.tolist()}
-        head = Head(family=self.family.name, targets=self.targets, decimal=self.decimal, **numbers)
+        head = Head(
+            family=self.family.name,
+            targets=self.targets,
+            decay=self.decay.tolist(),
+            intercept=self.intercept.tolist(),
+            decimal=self.decimal,
+            classes=None if self.classes is None else self.classes.tolist(),
+            power=self.family.power if isinstance(self.family, Tweedie) else None,
+            exposure=self.exposure,
+        )
         coef = [self.coef[:, start:stop].tolist() for start, stop in pairwise(self.encoder.starts.tolist())]
         return Content(head, list(self.encoder.columns), coef).to_json()
 
@@ -68,9 +95,11 @@ def load_model(path: PathLike) -> TableModel:
     """Open a `model.json`, or the folder that holds one."""
     content = read_content(path)
     head = content.head
-    coef = [[value for rows in content.coef for value in rows[target]] for target in range(len(head.targets))]
+    coef = [[value for rows in content.coef for value in rows[output]] for output in range(len(head.intercept))]
     numbers = np.array(coef), np.array(head.intercept), np.array(head.decay)
-    return TableModel(Encoder(content.columns), head.targets, *numbers, FAMILIES[head.family], head.decimal)
+    return TableModel(
+        Encoder(content.columns), head.targets, *numbers, head.loaded_family(), head.decimal, head.exposure
+    )
 
 
 class Predictions:
@@ -85,7 +114,9 @@ class Predictions:
         )
         with self._table.advising():
             self.kept = self._table.find(keep)
-            self._matched = match(model.encoder, self._table, model.decimal, Roles(), self.kept)
+            exposure = self._table.find([model.exposure])[0] if model.exposure else None
+            self._matched = match(model.encoder, self._table, model.decimal, Roles(exposure=exposure), self.kept)
+        self._exposure = None if exposure is None else Number(name=exposure)
         self._model, self._surprises = model, Surprises()
 
     def __iter__(self) -> Iterator[tuple[Block, np.ndarray]]:
@@ -94,7 +125,15 @@ class Predictions:
             for block in self._table.blocks():
                 values = encoder.values(block)
                 self._surprises += encoder.surprises(block, values)
-                yield block, self._model.predict_values(values)
+                yield block, self._model.family.predict(self._model.sums(values)) * self._exposures(block)
+
+    def _exposures(self, block: Block) -> np.ndarray | float:
+        if self._exposure is None:
+            return 1.0
+        exposure = self._exposure.read(block)
+        is_usable = (exposure >= 0) & (exposure < LARGEST_VALUE)
+        block.refuse(~is_usable, self._exposure.name, "an exposure must be a number, 0 or more.")
+        return exposure[:, None]
 
     def notices(self) -> list[str]:
         survey, found = self._matched.survey, self._surprises

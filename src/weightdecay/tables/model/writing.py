@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
-from weightdecay.tables.read.block import Text
-
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # some spreadsheets also split at semicolons and tabs
 
 
@@ -26,13 +24,12 @@ def inert(cell: str) -> str:
     return "'" + cell if risky and not re.fullmatch(r"\s*[-+][\d.,]+(?:[eE][-+]?\d+)?\s*", cell) else cell
 
 
-def csv_column(text: Text) -> list[str]:
-    """Each row's cell, ready to be joined with commas."""
+def csv_column(different: Iterable[str], codes: np.ndarray) -> list[str]:
+    """Each row's cell, ready to be joined with commas. `codes` gives its place among the `different` cells."""
     cells = [
-        '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
-        for cell in map(inert, text.lexicon.cells)
+        '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell for cell in map(inert, different)
     ]
-    return [cells[code] for code in text.codes.tolist()]
+    return [cells[code] for code in codes.tolist()]
 
 
 def csv_rows(columns: list[list[str]], numbers: np.ndarray) -> str:

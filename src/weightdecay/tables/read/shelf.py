@@ -14,12 +14,16 @@ KEPT_BYTES = 2**29
 _SPARE_DISK = 2**31  # that is left for others
 
 
+def room_in_memory() -> float:
+    return min(KEPT_BYTES, free_memory() / 8)
+
+
 class Shelf:
     """If there is no room anywhere, `is_whole` turns false, and the table is parsed again for each pass."""
 
     def __init__(self, size_on_disk: int | None) -> None:
         self.is_whole = True
-        self._room = min(KEPT_BYTES, free_memory() / 8)
+        self._room = room_in_memory()
         if size_on_disk and size_on_disk > 2 * self._room:
             self._room = 0
         self._may_write = size_on_disk is not None  # a DataFrame is quicker to read again

@@ -42,7 +42,7 @@ class Census:
         statistics = family.statistics(chunk.Y[:, 0], offsets(chunk.Y))
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
         return Census(
-            len(chunk), weights @ weights, columns, weights @ statistics, np.ones(len(chunk)) @ (statistics > 0)
+            len(chunk), float(weights @ weights), columns, weights @ statistics, np.ones(len(chunk)) @ (statistics > 0)
         )
 
     def __add__(self, other: "Census") -> "Census":
@@ -63,7 +63,7 @@ class Census:
     @property
     def can_be_fitted(self) -> bool:
         """Two classes have rows. For counts and amounts, the same test says that some target is above 0."""
-        return np.count_nonzero(self.counts) >= 2
+        return bool(np.count_nonzero(self.counts) >= 2)
 
 
 def take_censuses(source: Source, family: Likelihood, folds: Folds | None = None) -> list[Census | None]:

@@ -42,7 +42,7 @@ class Fits:
         return len(self.alphas)
 
     def __getitem__(self, chosen: Any) -> "Fits":
-        return Fits(*(None if values is None else values[chosen] for values in vars(self).values()))
+        return replace(self, **{name: values[chosen] for name, values in vars(self).items() if values is not None})
 
 
 class Point(NamedTuple):

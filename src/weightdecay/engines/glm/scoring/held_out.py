@@ -24,7 +24,7 @@ class _Scorer:
     grader: Grader
 
     def __call__(self, chunk: Chunk) -> tuple[Scorecard | None, np.ndarray]:
-        family, unscored = self.grader.family, np.zeros(len(self.training.counts))
+        family, unscored = self.grader.family, np.zeros_like(self.training.counts)
         if isinstance(family, Logistic) and not self.training.counts.all():
             classes = chunk.Y[:, 0].astype(np.intp)
             is_known = self.training.counts[classes] > 0

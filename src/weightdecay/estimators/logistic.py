@@ -1,0 +1,221 @@
+"""`LogisticRegressionCV`: scikit-learn's estimator, on the GLM engine."""
+
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+from sklearn.utils import metadata_routing
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from weightdecay.base import checks
+from weightdecay.base.devices import host
+from weightdecay.base.errors import InputError
+from weightdecay.data.arrays import as_numbers, as_weights, training_data
+from weightdecay.data.inputs import array_source
+from weightdecay.data.scaling import Options
+from weightdecay.data.splits import listed_folds, make_folds
+from weightdecay.engines.glm.solver import solve
+from weightdecay.engines.glm.targets import ClassTotals
+from weightdecay.estimators.common import (
+    ScorerCalls,
+    computed,
+    require_booleans,
+    require_no_metadata,
+    routed,
+    router_of,
+)
+from weightdecay.estimators.logistic_folds import FoldRecord, Probabilities
+from weightdecay.estimators.search import as_chosen
+from weightdecay.families.logistic import logistic
+
+_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+class LogisticRegressionCV(Probabilities):
+    """Logistic regression with its `C` chosen by cross-validation, as in `sklearn.linear_model.LogisticRegressionCV`.
+
+    It minimizes C·Σ log loss + ‖w‖²/2, and does not standardize. Parameters, defaults and attributes are those of
+    scikit-learn 1.9, and only the L2 penalty is offered. Every fit runs to its optimum on all cores, so `solver`,
+    `dual`, `tol`, `max_iter`, `n_jobs`, `verbose`, `intercept_scaling` and `random_state` have no effect.
+    `sweep_` holds the whole curve, with decay = 1/(C·rows).
+
+    >>> X, y = [[0], [1], [2], [3], [4], [5]], [0, 0, 1, 0, 1, 1]
+    >>> LogisticRegressionCV(Cs=[1 / 0.6], cv=2).fit(X, y).coef_.round(4)
+    array([[0.8781]])
+    """
+
+    __metadata_request__score: ClassVar[Any] = {"sample_weight": metadata_routing.UNUSED}
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = 10,
+        l1_ratios: Any = "warn",
+        fit_intercept: bool = True,
+        cv: Any = None,
+        dual: bool = False,
+        penalty: str = "deprecated",
+        scoring: Any = "warn",
+        solver: str = "lbfgs",
+        tol: float = 1e-4,
+        max_iter: int = 100,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        refit: bool = True,
+        intercept_scaling: float = 1.0,
+        random_state: Any = None,
+        use_legacy_attributes: bool | str = "warn",
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratios = l1_ratios
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.dual = dual
+        self.penalty = penalty
+        self.scoring = scoring
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.refit = refit
+        self.intercept_scaling = intercept_scaling
+        self.random_state = random_state
+        self.use_legacy_attributes = use_legacy_attributes
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """`params` go to the splitter and the scorer by scikit-learn's metadata routing; `groups` always works."""
+        self._check_parameters()
+        Cs = self._given_Cs()
+        X, y, sample_weight = computed(X, y, sample_weight)
+        X, y = validate_data(self, X, y, accept_sparse="csr", ensure_all_finite=False)
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError(
+                f"It needs samples of at least 2 classes, but the data contains only one class: {classes[0]}."
+            )
+        given_weights = as_weights(sample_weight, len(y))
+        factors = (
+            None if self.class_weight is None else ClassTotals.of(y, given_weights).factors(classes, self.class_weight)
+        )
+        weights = given_weights if factors is None else factors[codes] * (1 if given_weights is None else given_weights)
+        split_params, score_params = routed(self, given_weights, params, has_scorer=True)
+        if "groups" in split_params and (self.cv is None or isinstance(self.cv, Integral)):
+            folds = make_folds(self.cv, len(y), split_params["groups"], 0, y, X, codes)
+        else:
+            folds = listed_folds(check_cv(self.cv, y, classifier=True).split(X, y, **split_params), len(y))
+
+        decays, place_of_C = np.unique(
+            1 / (Cs * (len(y) if weights is None else weights.sum() or 1)), return_inverse=True
+        )
+        source, family = array_source(training_data(X, codes), weights, None), logistic(classes)
+        record = FoldRecord(source.data, family, self._scoring, ScorerCalls(len(y), score_params), Cs, place_of_C)
+        sweep = solve(source, folds, family, Options(False, bool(self.fit_intercept)), decays, watcher=record.add).sweep
+        if len(record.scores) < len(folds.splits):
+            raise InputError("A fold's training rows hold only one class. Use other folds, or fewer.")
+
+        scores, paths = np.array(record.scores), np.array(record.paths)  # by fold and C
+        usable = np.nan_to_num(scores, nan=-np.inf)
+        best = int(usable.sum(axis=0).argmax())
+        mean_scores = np.empty((len(decays), 1))
+        mean_scores[place_of_C, 0] = scores.mean(axis=0)
+        self.sweep_ = as_chosen(self, sweep, mean_scores, False, place_of_C[[best]])
+        if self.refit:
+            model, C = self.sweep_.model(), Cs[best]
+            self.coef_, self.intercept_ = np.atleast_2d(model.coef), np.atleast_1d(model.intercept)
+        else:
+            own_best = usable.argmax(axis=1)
+            mean, C = paths[np.arange(len(paths)), own_best].mean(axis=0), Cs[own_best].mean()
+            self.coef_, self.intercept_ = mean[:, :-1], mean[:, -1]
+        self.classes_, self.Cs_ = classes, Cs
+        self._keep_the_search(
+            float(C), scores, paths if self.fit_intercept else paths[..., :-1], np.array(record.iterations)
+        )
+        return self
+
+    def _keep_the_search(self, C: float, scores: np.ndarray, paths: np.ndarray, iterations: np.ndarray) -> None:
+        """In either of scikit-learn's layouts. Both have an axis for `l1_ratios`, which are all 0 here."""
+        has_ratios = not (self.l1_ratios is None or isinstance(self.l1_ratios, str))
+        self.l1_ratios_ = np.asarray(self.l1_ratios if has_ratios else [None])
+        scores, paths, iterations = (
+            each[:, None].repeat(len(self.l1_ratios_), 1) for each in (scores, paths, iterations)
+        )
+        found: dict[str, Any] = {
+            "C_": C,
+            "l1_ratio_": 0.0,
+            "scores_": scores,
+            "coefs_paths_": paths,
+            "n_iter_": iterations,
+        }
+        if self.use_legacy_attributes:
+            scores, paths, iterations = (
+                each.swapaxes(1, 2) if has_ratios else each[:, 0] for each in (scores, paths, iterations)
+            )
+            labels = self.classes_[-len(self.coef_) :]
+            found = {
+                "C_": np.full(len(labels), C),
+                "l1_ratio_": np.full(len(labels), self.l1_ratios_[0] if self.refit else 0.0),
+                "scores_": {label: scores.copy() for label in labels},
+                "coefs_paths_": dict(zip(labels, np.moveaxis(paths, -2, 0), strict=True)),
+                "n_iter_": iterations[None],
+            }
+        self.__dict__.update(found)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **score_params: Any) -> float:
+        """By `scoring`, which is accuracy by default."""
+        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if get_config()["enable_metadata_routing"]:
+            weighted = metadata_routing.process_routing(self, "score", **score_params, **weighted).scorer.score
+        else:
+            require_no_metadata("score", score_params)
+        return get_scorer(self._scoring)(self, X, y, **weighted)
+
+    def sparsify(self) -> Self:
+        from scipy.sparse import csr_matrix
+
+        check_is_fitted(self)
+        self.coef_ = csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        check_is_fitted(self)
+        self.coef_ = host(self.coef_)
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        return router_of(self, get_scorer(self._scoring), callers=("fit", "score"))
+
+    @property
+    def _scoring(self) -> Any:
+        return "accuracy" if self.scoring is None or self.scoring == "warn" else self.scoring
+
+    def _check_parameters(self) -> None:
+        require_booleans(self, "fit_intercept", "refit", "dual")
+        checks.one_of("solver", self.solver, _SOLVERS)
+        checks.one_of("penalty", self.penalty, ("l2", "l1", "elasticnet", "deprecated"))
+        ratios = (
+            0 if self.l1_ratios is None or isinstance(self.l1_ratios, str) else as_numbers(self.l1_ratios, "l1_ratios")
+        )
+        penalty = self.penalty
+        if penalty == "deprecated":
+            penalty = "l2" if np.all(ratios == 0) else "l1" if np.all(ratios == 1) else "elasticnet"
+        if penalty != "l2":
+            raise InputError(
+                f"The penalty {penalty!r} is not weight decay, and only 'l2' is offered. Use l1_ratios=(0,), or "
+                "scikit-learn's own estimator."
+            )
+
+    def _given_Cs(self) -> np.ndarray:
+        if isinstance(self.Cs, Integral):
+            return np.logspace(-4, 4, checks.whole_number("Cs", self.Cs))
+        Cs = as_numbers(self.Cs, "Cs").astype(np.float64)
+        if Cs.ndim != 1 or len(Cs) == 0 or not (Cs > 0).all():
+            raise InputError(f"Cs must be a whole number, or a list of numbers above 0, not {self.Cs!r}.")
+        return Cs

@@ -1,0 +1,86 @@
+"""Each fold's logistic models, with their scores by scikit-learn's conventions."""
+
+import inspect
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer
+
+from weightdecay.data.arrays import slices
+from weightdecay.data.rowsets import as_array
+from weightdecay.data.source import Chunk
+from weightdecay.data.splits import Split
+from weightdecay.engines.glm.fitting.design import linear_sums
+from weightdecay.engines.glm.fitting.learner import Models
+from weightdecay.estimators.classifiers import LinearClassifier
+from weightdecay.estimators.common import ScorerCalls
+from weightdecay.families.logistic import Logistic, logistic
+
+_CHUNK_CELLS = 2**17
+_LARGEST_LOSS = -np.log(np.finfo(np.float64).eps)  # scikit-learn clips probabilities
+
+
+class Probabilities(LinearClassifier):
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(rows, classes), in the order of `classes_`."""
+        eta = self.decision_function(X)
+        return logistic(self.classes_).predict(eta.reshape(len(eta), -1))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+
+@dataclass(eq=False)
+class FoldRecord:
+    """Its lists have an entry for each fold, which follows the order of `Cs`."""
+
+    data: Chunk
+    family: Logistic
+    scoring: Any
+    grade: ScorerCalls
+    Cs: np.ndarray
+    place_of_C: np.ndarray  # among the decays
+    scores: list[Any] = field(default_factory=list)
+    paths: list[np.ndarray] = field(default_factory=list)  # (Cs, outputs, features + 1)
+    iterations: list[np.ndarray] = field(default_factory=list)
+
+    def add(self, split: Split, models: Models, iterations: np.ndarray) -> None:
+        models = Models(*(values[self.place_of_C] for values in models))
+        test = self.data.take(as_array(split.test.rows.within(0, len(self.data))))
+        is_plain = self.scoring in ("accuracy", "neg_log_loss") and self.grade.params.keys() <= {"sample_weight"}
+        self.scores.append(self._plain_scores(models, test) if is_plain else self._scorer_scores(models, test))
+        self.paths.append(np.dstack([models.coef, models.intercept]))
+        self.iterations.append(iterations[self.place_of_C])
+
+    def _plain_scores(self, models: Models, test: Chunk) -> np.ndarray:
+        """All strengths at once. Calling scikit-learn's scorer for each would take longer than the fits."""
+        weights = np.broadcast_to(self.grade.params.get("sample_weight", 1.0), len(self.data))[test.numbers]
+        total = np.zeros(len(self.Cs))
+        for rows in slices(len(test), max(_CHUNK_CELLS // models.intercept.size, 256)):
+            y = test.Y[rows, 0].astype(np.float64)
+            forecast = self.family.forecast(y, linear_sums(test.X[rows], *models))
+            by_row = forecast.choice == y if self.scoring == "accuracy" else -np.minimum(forecast.loss, _LARGEST_LOSS)
+            total += by_row @ weights[rows]
+        return total / weights.sum()
+
+    def _scorer_scores(self, models: Models, test: Chunk) -> list[float]:
+        classes, fitted, scores = self.family.classes, Probabilities(), []
+        scorer, truth = _told_the_classes(get_scorer(self.scoring), classes), classes[test.Y[:, 0].astype(np.intp)]
+        for C, coef, intercept in zip(self.Cs, *models, strict=True):
+            fitted.__dict__.update(classes_=classes, C=C, coef_=coef, intercept_=intercept)
+            scores.append(self.grade(scorer, fitted, test.X, truth, test.numbers))
+        return scores
+
+
+def _told_the_classes(scorer: Any, classes: np.ndarray) -> Any:
+    """A fold's test rows may lack a class, which a metric can't know by itself."""
+    takes = inspect.signature(scorer._score_func).parameters if hasattr(scorer, "_score_func") else {}
+    if "labels" not in takes:
+        return scorer
+    told = copy(scorer)
+    positive = {"pos_label": classes[-1]} if len(classes) == 2 and "pos_label" in takes else {}
+    told._kwargs = {"labels": classes} | positive | scorer._kwargs
+    return told
