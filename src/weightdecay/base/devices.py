@@ -62,7 +62,7 @@ def like(values: np.ndarray, reference: Array) -> Array:
 
 
 def empty_beside(reference: Array, shape: tuple[int, ...]) -> Array:
-    return reference.new_empty(shape) if is_tensor(reference) else np.empty(shape)
+    return reference.new_empty(shape) if is_tensor(reference) else np.empty(shape, reference.dtype)
 
 
 def positions(values: Array) -> Array:

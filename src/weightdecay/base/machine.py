@@ -27,9 +27,14 @@ def free_memory() -> float:
     return min(free, cgroup_memory())
 
 
+def has_memory(n_bytes: float) -> bool:
+    return n_bytes <= _ALWAYS_FITS or n_bytes <= free_memory()
+
+
 def require_memory(n_bytes: float, purpose: str) -> None:
     """Refuse, before anything is allocated, work that can't fit."""
-    if n_bytes > _ALWAYS_FITS and n_bytes > (free := free_memory()):
+    if not has_memory(n_bytes):
+        free = free_memory()
         raise InputError(
             f"{purpose} would need about {n_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free."
         )

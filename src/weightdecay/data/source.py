@@ -88,6 +88,7 @@ class Job:
     chunk_rows: int
     rows: RowSet = Everything()  # noqa: RUF009  (immutable)
     cost: int | None = None  # multiply-adds for each row; by default those of a features × features summary
+    as_stored: bool = False  # in place of float64
 
 
 def combine(left: Any, right: Any) -> Any:
@@ -114,7 +115,9 @@ def run_on_part(jobs: Sequence[Job], device: Any, part: Chunk) -> tuple[Any, ...
             step = _DEVICE_CHUNK_CELLS // (part.X.shape[1] + part.Y.shape[1] + 128) if on_card else job.chunk_rows
             for piece in slices(len(members), step):
                 chunk = part.members(members[piece])
-                if len(chunk):
+                if len(chunk) and job.as_stored:
+                    total = combine(total, job.work(chunk))
+                elif len(chunk):
                     X, Y = on_device(chunk.X, device), chunk.Y.astype(np.float64, copy=False)
                     total = combine(total, job.work(Chunk(X, Y, chunk.weights, chunk.index, chunk.feature_names)))
             results.append(total)

@@ -1,7 +1,7 @@
 """What the GLM engine asks of a loss.
 
 Several models are worked on at once, so η has the shape (models, outputs, rows). It has one output, except for three
-or more classes. Arrays may be NumPy's or PyTorch's.
+or more classes. Arrays may be NumPy's or PyTorch's, in float64 or float32.
 """
 
 from abc import abstractmethod

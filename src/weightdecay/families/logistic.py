@@ -13,6 +13,7 @@ from weightdecay.families.likelihood import LARGEST_EXPONENT, Descent, Likelihoo
 
 MAX_CLASSES = 5000
 _FEW_CLASSES = 10
+_LARGEST_IN_FLOAT32 = 50.0
 _ABSENT = np.exp(-100.0)  # the share that stands in for 0, for a class with no rows
 
 
@@ -65,12 +66,23 @@ class TwoClasses(Logistic):
     def terms(self, y: Array, eta: Array) -> Terms:
         """With the margin m = ±η, which is positive for a wrong answer, ℓ = log(1 + eᵐ)."""
         xp, sign = namespace(eta), 1 - 2 * y
-        margin = eta * sign
-        odds = xp.exp(margin.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT))
-        loss = xp.maximum(xp.log1p(odds), margin)  # past the clip, the loss is the margin itself
-        right = 1 / (1 + odds)
-        wrong = odds * right
-        return Terms(loss[:, 0], slope=wrong * sign, curvature=wrong * right)
+        margin, limit = eta * sign, LARGEST_EXPONENT if eta.itemsize == 8 else _LARGEST_IN_FLOAT32
+        odds = margin.clip(-limit, limit)
+        total = 1 + xp.exp(odds, out=odds)
+        right = 1 / total
+
+        # This is log1p(odds), in a third of the time: the second term puts back what rounding took from 1 + odds.
+        loss = xp.log(total)
+        total -= 1
+        total -= odds
+        total *= right
+        loss -= total
+        xp.maximum(loss, margin, out=loss)  # past the clip, the loss is the margin itself
+
+        wrong = xp.multiply(odds, right, out=odds)
+        right *= wrong
+        wrong *= sign
+        return Terms(loss[:, 0], slope=wrong, curvature=right)
 
     def predict(self, eta: np.ndarray) -> np.ndarray:
         return softmax(np.hstack([np.zeros_like(eta), eta]))

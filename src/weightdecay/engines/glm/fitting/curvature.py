@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weightdecay.engines.glm.fitting.objective import Fits, Objective
+
 _FLOOR = 1e-13  # of a diagonal entry: what rounding may have taken from it
+_MOST_INFLATION = 5e4
 _LEAST_CURVATURE = 1e-6  # of the most that any class has
 
 
@@ -61,12 +64,12 @@ def inverse_root(hessian: np.ndarray, penalty: np.ndarray) -> np.ndarray:
     intercepts[intercepts < 1e-30 * largest] = largest
     if n_outputs > 1:  # moving all classes alike changes no loss, and no step goes that way, so any curvature will do
         matrix += np.tile(np.diag(diagonal.mean(axis=0) / n_outputs), (n_outputs, n_outputs))
-    for floor in (_FLOOR, 1e-10, 1e-7):
+    for floor in (_FLOOR, 1e-10, 1e-7, 1e-6, 1e-4):
         diagonal *= 1 + floor
         lower, failed = lapack.dpotrf(matrix.T, lower=True)
         if not failed:
             return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
-    return np.diag(diagonal.ravel() ** -0.5)
+    return np.diag(np.nan_to_num(diagonal.ravel()) ** -0.5)
 
 
 def inverses(hessians: np.ndarray, penalties: np.ndarray) -> np.ndarray:
@@ -75,3 +78,19 @@ def inverses(hessians: np.ndarray, penalties: np.ndarray) -> np.ndarray:
         root = inverse_root(hessian, penalty)
         np.matmul(root.T, root, out=out)
     return found
+
+
+def hessians_at(
+    objective: Objective, fits: Fits, theta: np.ndarray, exact: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each fit's Hessian without the penalty, and its inverse with it.
+
+    float32 will do unless a column is nearly a mixture of the others, which its variance inflation H[j, j]·H⁻¹[j, j] shows.
+    """
+    hessians = objective.hessians(fits, theta, exact)
+    found = inverses(hessians, fits.penalty)
+    if not exact and objective.quick is not None:
+        inflation = (np.einsum("fjj->fj", hessians) * np.einsum("fjj->fj", found)).max(axis=1)
+        if len(again := np.flatnonzero(~((inflation > 0) & (inflation < _MOST_INFLATION)))):
+            hessians[again], found[again] = hessians_at(objective, fits[again], theta[again], exact=True)
+    return hessians, found

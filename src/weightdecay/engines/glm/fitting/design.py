@@ -39,8 +39,12 @@ class Design:
         )
 
     @cached_property
-    def _has_origin(self) -> bool:
+    def has_origin(self) -> bool:
         return bool(self.origin.any())
+
+    @cached_property
+    def _centred(self) -> np.ndarray:
+        return np.flatnonzero(self.shift)
 
     def penalty_shape(self, training: Census) -> np.ndarray:
         """The penalty is α/2·Σ shape·θ². With `standardize`, a fit takes its scales from its own training rows."""
@@ -53,7 +57,7 @@ class Design:
     def coefficients(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients and intercepts for rows that have been through `moved`."""
         coef = theta[..., :-1] * self.factor
-        return coef, theta[..., -1] - coef @ self.shift
+        return coef, theta[..., -1] - coef[..., self._centred] @ self.shift[self._centred]
 
     def in_units(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients and intercepts for rows as they were given."""
@@ -61,7 +65,7 @@ class Design:
         return coef, intercept - coef @ self.origin
 
     def moved(self, X: Array) -> Array:
-        if not self._has_origin:
+        if not self.has_origin:
             return X
         if is_sparse(X):
             return subtract_sparse(X, Centre(self.origin, np.zeros_like(self.origin)))[0]
@@ -70,31 +74,51 @@ class Design:
     def gradient(self, products: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """slope·Z, from the slopes' `products` with the moved rows and their `totals`."""
         gradient = np.empty((*totals.shape, len(self.factor) + 1))
-        np.multiply(products - totals[..., None] * self.shift, self.factor, out=gradient[..., :-1])
+        np.multiply(products, self.factor, out=gradient[..., :-1])
+        centred = self._centred
+        gradient[..., centred] -= totals[..., None] * (self.shift[centred] * self.factor[centred])
         gradient[..., -1] = totals * self.options.fit_intercept
         return gradient
 
     def columns(self, X: Array) -> Array:
         """Zᵀ, (features + 1, rows)."""
-        X = self.moved(host(X) if is_sparse(X) else X)
+        X = self.moved(host(X).astype(np.float64, copy=False) if is_sparse(X) else X)
         Z = empty_beside(X, (X.shape[1] + 1, len(X)))
         Z[:-1] = X.T
-        Z[:-1] -= like(self.shift[:, None], X)
+        if self.shift.any():
+            Z[:-1] -= like(self.shift[:, None], X)
         Z[:-1] *= like(self.factor[:, None], X)
         Z[-1] = float(self.options.fit_intercept)
         return Z
+
+
+class Standardized:
+    """Stands in for a `Design` where the rows are Z already."""
+
+    def coefficients(self, theta: np.ndarray) -> tuple[np.ndarray, None]:
+        return theta, None
+
+    def moved(self, Z: np.ndarray) -> np.ndarray:
+        return Z
+
+    def gradient(self, products: np.ndarray, totals: None) -> np.ndarray:
+        return products
+
+    def columns(self, Z: np.ndarray) -> np.ndarray:
+        return Z.T
 
 
 def _inverse_root(squares: np.ndarray) -> np.ndarray:
     return (squares > 0) / spread(squares, 1.0)
 
 
-def linear_sums(X: Array, coef: np.ndarray, intercept: np.ndarray, offset: Array = 0.0) -> Array:
+def linear_sums(X: Array, coef: np.ndarray, intercept: np.ndarray | None, offset: Array = 0.0) -> Array:
     """η, (models, outputs, rows), for coefficients of shape (models, outputs, features)."""
     eta = like(coef.reshape(-1, coef.shape[-1]), X) @ X.T
     if is_sparse(X):
         eta = np.ascontiguousarray(eta)
-    eta += like(intercept.reshape(-1, 1), X)
+    if intercept is not None:
+        eta += like(intercept.reshape(-1, 1), X)
     if not isinstance(offset, float):
         eta += offset
-    return eta.reshape(*intercept.shape, -1)
+    return eta.reshape(*coef.shape[:2], -1)

@@ -12,9 +12,11 @@ from weightdecay.engines.glm.fitting.preconditioner import Preconditioner
 
 _MOST_ITERATIONS = 20_000
 _LONGEST_STEP = 3.0  # times 1 + the largest entry of θ
-_SHORT_STEP = 1e-4  # the objective may fall by less than its rounding, so the slope is trusted instead
+_SHORT_STEP, _ROUNDING = 1e-4, 1e-6  # the objective may fall by less than its rounding, so the slope is trusted instead
 _ENOUGH_DECREASE = 1e-4  # Armijo's constant
 _INVISIBLE = 1e-14  # of the objective
+_BLURRED, _FAINT = 3e-14, 1e-4  # gains, as shares of the objective, that float32 can't resolve, and may get stuck at
+_HOPELESS = 1e-4  # of a step: in float32, that so much of it was refused may come of overflow
 _PATIENCE = 15  # iterations without progress, once nothing visible is left to gain
 
 
@@ -106,7 +108,12 @@ def minimize(
     found = Optimum(np.empty_like(start), np.empty(n_fits), np.zeros(n_fits, np.intp))
     numbers, length = np.arange(n_fits), np.ones(n_fits)
     least_gain, idle = np.full(n_fits, np.inf), np.zeros(n_fits, np.intp)
-    memory, here = Memory(n_fits, objective.size), objective.at(fits, start)
+    blur = _BLURRED * min(10 * objective.size / objective.source.n_rows, 1)  # rounding averages out over many rows
+    exact = np.full(n_fits, objective.quick is None)
+    memory, here = Memory(n_fits, objective.size), objective.at(fits, start, exact)
+    if not (exact[0] or (np.isfinite(here.value).all() and np.isfinite(here.gradient.sum()))):
+        exact[:] = True
+        here = objective.at(fits, start, exact)
 
     for iteration in range(1, _MOST_ITERATIONS):
         if (renewed := preconditioner.renew(fits, here)).any():
@@ -115,10 +122,17 @@ def minimize(
         step = -memory.solve(gradient, partial(preconditioner.solve, fits=fits, here=here)).reshape(here.theta.shape)
         gain = -dot(gradient, step)
 
-        # Rounding in the gradient sets a limit, which ill-conditioned fits meet before any tolerance.
-        idle = np.where((gain < least_gain / 2) | (gain > _INVISIBLE * np.abs(here.value)), 0, idle + 1)
+        preconditioner.note(gain)
+
+        # Rounding sets a limit, which ill-conditioned fits meet before any tolerance. In float32 it means going on in
+        # float64, and in float64 it means that nothing more can be had.
+        size = np.abs(here.value)
+        idle = np.where((gain < least_gain / 2) | (gain > np.where(exact, _INVISIBLE, _FAINT) * size), 0, idle + 1)
         least_gain = np.where(idle == 0, gain, least_gain)
-        done = is_close(Progress(numbers, fits, here, step, gain, preconditioner.is_own)) | (idle > _PATIENCE)
+        is_resolved = exact | (gain > blur * size)
+        done = is_close(Progress(numbers, fits, here, step, gain, preconditioner.is_own)) & is_resolved
+        done |= exact & (idle > _PATIENCE)
+        exact = exact | ~(gain > 30 * blur * size) | (idle > _PATIENCE // 3)
         if done.any():
             finished = numbers[done]
             found.theta[finished] = here.theta[done] + step[done]
@@ -127,18 +141,18 @@ def minimize(
                 return found
             kept = np.flatnonzero(~done)
             numbers, length, least_gain, idle = numbers[kept], length[kept], least_gain[kept], idle[kept]
-            fits, here, step, gain = fits[kept], here.take(kept), step[kept], gain[kept]
+            fits, here, step, gain, exact = fits[kept], here.take(kept), step[kept], gain[kept], exact[kept]
             memory.keep(kept)
             preconditioner.keep(kept)
-        here, length = _advance(objective, fits, here, step, gain, length, memory)
+        here, length = _advance(partial(objective.at, fits, exact=exact), here, step, gain, length, memory)
+        exact |= length < _HOPELESS
     raise InputError(
         f"The fit did not reach its optimum in {_MOST_ITERATIONS:,} iterations. Leave out the weakest decays."
     )
 
 
 def _advance(
-    objective: Objective,
-    fits: Fits,
+    evaluate: Callable[[np.ndarray], Point],
     here: Point,
     step: np.ndarray,
     gain: np.ndarray,
@@ -149,11 +163,12 @@ def _advance(
     size = largest(step)
     length = np.minimum(length, _LONGEST_STEP * (1 + largest(here.theta)) / np.maximum(size, 1e-300))
     step *= length[:, None, None]
-    there = objective.at(fits, here.theta + step)
+    there = evaluate(here.theta + step)
 
     expected, rise, slope = length * gain, there.value - here.value, dot(there.gradient, step)
     # The objective is convex, so it has fallen all the way if it is still falling.
-    tolerated_slope = np.where(length * size < _SHORT_STEP, 0.8 * expected, 0)
+    is_lost_in_rounding = (length * size < _SHORT_STEP) | (np.abs(rise) < _ROUNDING * np.abs(here.value))
+    tolerated_slope = np.where(is_lost_in_rounding, 0.8 * expected, 0)
     accepted = (rise <= -_ENOUGH_DECREASE * expected) | (slope <= tolerated_slope)
     change = there.gradient - here.gradient
     if accepted.all():

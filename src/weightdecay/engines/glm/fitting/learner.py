@@ -1,7 +1,7 @@
 """From rows and sets of training rows to their models, by whichever way suits the shape."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -66,11 +66,11 @@ class Training:
             yield from map(self._narrowed, range(len(self.sets)))
             return
         census = self.sets[0].census
-        whole = Objective(self.source, self.family, Design.of(census, self.options))
+        whole = Objective.of(self.source, self.family, Design.of(census, self.options))
         rough = _rough(whole, census, has_basis=self.source.n_features <= _LARGEST_BASIS)
         at_once = min(_SETS_AT_ONCE, batch_size(whole), _PATH_CELLS // (n_strengths * whole.size))
         for group in slices(len(self.sets), at_once):
-            objective = Objective(self.source, self.family, whole.design, self._uses(self.rows[group]))
+            objective = replace(whole, uses=self._uses(self.rows[group]))
             yield Learner(range(group.start, group.stop), Paths(objective, rough, self.sets[group]))
 
     def _uses(self, sets: Sequence[RowSet]) -> np.ndarray | None:
@@ -90,7 +90,7 @@ class Training:
         components = Components.of(rows, given.census, self.options, self.source.device)
         (census,) = take_censuses(components.source, self.family)
         assert census is not None
-        objective = Objective(
+        objective = Objective.of(
             components.source, self.family, Design.of(census, Options(False, self.options.fit_intercept))
         )
         rough = _rough(objective, census, has_basis=len(components.dominant) > 0)  # components are orthogonal already
@@ -101,4 +101,4 @@ class Training:
 
 def _rough(objective: Objective, census: Census, has_basis: bool) -> Rough:
     shape = objective.design.penalty_shape(census)
-    return Rough.of(objective.gram(), shape, census.weight) if has_basis else Rough.diagonal(shape)
+    return Rough.of(objective.rows(exact=True).gram(), shape, census.weight) if has_basis else Rough.diagonal(shape)

@@ -4,27 +4,17 @@ A fit minimizes  Σ weight·ℓ(y, Zθᵀ) + ½·Σ penalty·(θ - pull)²  over
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from weightdecay.base.devices import Array, empty_beside, host, like, namespace
-from weightdecay.data.arrays import slices
-from weightdecay.data.rowsets import Everything, Span
-from weightdecay.data.source import ArraySource, Chunk, Job, Source
-from weightdecay.engines.glm.fitting.census import offsets
-from weightdecay.engines.glm.fitting.design import Design, linear_sums
-from weightdecay.families.likelihood import Likelihood, Terms
+from weightdecay.data.source import ArraySource, Source
+from weightdecay.engines.glm.fitting.design import Design
+from weightdecay.engines.glm.fitting.passes import CELL_COST, LOSS_COST, Membership, Rows
+from weightdecay.families.likelihood import Likelihood
 
-_CHUNK_CELLS = 2**16  # of η, whose few copies then stay in a core's cache
-_LEAST_ROWS = 256  # fewer don't pay for adding up a gradient
-_SPARSE_CHUNK_CELLS = 2**22
-_HESSIAN_CELLS = 2**18
-
-# Costs, in the time of one multiply-add of a matrix product.
-LOSS_COST = 200  # of one value of η
-_CELL_COST, _STREAMED_CELL_COST = 20, 400  # of reading a cell
+_STREAMED_CELL_COST = 400  # in multiply-adds, as all costs are
 _CALL_COST = 10**7
 
 
@@ -59,121 +49,61 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Models:
-    """All that a worker needs to know of the fits."""
-
-    family: Likelihood
-    design: Design
-    coef: np.ndarray
-    intercept: np.ndarray
-    uses: np.ndarray | None
-    fits: Fits
-
-    def weights(self, chunk: Chunk) -> Array:
-        """Each fit's weight on each row, or None if all are 1."""
-        weights, sets, left_out = (
-            None if chunk.weights is None else chunk.weights[None],
-            self.fits.sets,
-            self.fits.left_out,
-        )
-        if sets is not None and self.uses is not None:
-            rows = slice(chunk.index.start, chunk.index.stop) if isinstance(chunk.index, range) else chunk.index
-            uses = self.uses[:, rows].astype(np.float64)
-            weights = (uses if weights is None else uses * weights)[sets]
-        elif left_out is not None:
-            weights = np.where(chunk.numbers == left_out[:, None], 0.0, 1.0 if weights is None else weights)
-        return None if weights is None else like(weights, chunk.X)
-
-    def descent(self, chunk: Chunk) -> tuple[np.ndarray, ...]:
-        X, Y = self.design.moved(chunk.X), like(chunk.Y, chunk.X)
-        eta = linear_sums(X, self.coef, self.intercept, offsets(Y))
-        loss, slope, curvature = self.family.descent(Y[:, 0], eta, self.weights(chunk))
-        products = slope.reshape(-1, len(chunk)) @ X
-        return host(loss), host(products), host(slope.sum(axis=-1)), host(curvature)
-
-    def hessians(self, chunk: Chunk) -> np.ndarray:
-        Y = like(chunk.Y, chunk.X)
-        eta = linear_sums(self.design.moved(chunk.X), self.coef, self.intercept, offsets(Y))
-        return host(_hessians(self.design.columns(chunk.X), self.family.terms(Y[:, 0], eta), self.weights(chunk)))
-
-
-def _hessians(Z: Array, terms: Terms, weights: Array) -> Array:
-    """Σ weight·(ℓ″ ⊗ zzᵀ) over the columns z of Z, for each fit."""
-    xp, (n_fits, n_outputs, n_rows), width = namespace(Z), terms.curvature.shape, len(Z)
-    root_weights = 1.0 if weights is None else xp.sqrt(weights)[:, None]
-    roots = xp.sqrt(terms.curvature) * root_weights
-    coupling = None if terms.coupling is None else terms.coupling * root_weights
-    hessians = empty_beside(Z, (n_fits, n_outputs * width, n_outputs * width))
-    for some in slices(n_fits, _HESSIAN_CELLS // (n_outputs * width * n_rows)):
-        if coupling is not None:
-            scaled = (coupling[some, :, None] * Z).reshape(-1, n_outputs * width, n_rows)
-            hessians[some] = -(scaled @ scaled.mT)
-        for output, block in enumerate(slices(n_outputs * width, width)):
-            scaled = roots[some, output, None] * Z
-            hessians[some, block, block] = scaled @ scaled.mT
-    return hessians
-
-
-@dataclass(frozen=True, eq=False)
 class Objective:
     source: Source
     family: Likelihood
     design: Design
+    quick: Rows | None  # in float32
     uses: np.ndarray | None = None  # (sets, rows): how often each set of training rows holds each row
+
+    @staticmethod
+    def of(source: Source, family: Likelihood, design: Design) -> "Objective":
+        return Objective(source, family, design, Rows(source, design, family).in_float32())
+
+    def rows(self, exact: bool) -> Rows:
+        return Rows(self.source, self.design, self.family) if exact or self.quick is None else self.quick
 
     @property
     def size(self) -> int:
         """Of one fit's θ."""
         return self.family.n_outputs * (self.source.n_features + 1)
 
-    def at(self, fits: Fits, theta: np.ndarray) -> Point:
-        """One pass."""
-        n_sums = len(fits) * self.family.n_outputs
-        if self.source.is_sparse:
-            chunk_rows = _SPARSE_CHUNK_CELLS // n_sums
+    def at(self, fits: Fits, theta: np.ndarray, exact: np.ndarray) -> Point:
+        """`exact` marks the fits that need float64."""
+        if self.quick is None or exact.all() or not exact.any():
+            loss, gradient, curvature = self.rows(exact[0]).descent(theta, self._members(fits))
         else:
-            chunk_rows = min(_CHUNK_CELLS // n_sums, 4 * _CHUNK_CELLS // self.source.n_features)
-        work = self._models(fits, theta).descent
-        loss, products, totals, curvature = self._run(work, fits, chunk_rows, len(fits) * self.gradient_cost)
-
-        gradient = self.design.gradient(products.reshape(*totals.shape, -1), totals)
+            loss, gradient, curvature = np.empty(len(fits)), np.empty_like(theta), np.empty(theta.shape[:2])
+            for precision in (True, False):
+                some = np.flatnonzero(exact == precision)
+                found = self.rows(precision).descent(theta[some], self._members(fits, some))
+                loss[some], gradient[some], curvature[some] = found
         distance = theta if fits.pull is None else theta - fits.pull
         push = fits.penalty * distance
         gradient += push
         return Point(theta, loss, loss + dot(push, distance) / 2, gradient, curvature)
 
-    def hessians(self, fits: Fits, theta: np.ndarray) -> np.ndarray:
-        """Without the penalty, (fits, size, size). One pass."""
-        chunk_rows = max(_HESSIAN_CELLS // max(self.size, len(fits) * self.family.n_outputs), 4 * self.size)
-        return self._run(self._models(fits, theta).hessians, fits, chunk_rows, len(fits) * self.hessian_cost)
+    def hessians(self, fits: Fits, theta: np.ndarray, exact: bool) -> np.ndarray:
+        return self.rows(exact).hessians(theta, self._members(fits))
 
-    def gram(self) -> np.ndarray:
-        """ZᵀWZ over all rows. One pass."""
-        width = self.source.n_features + 1
-        job = Job(partial(_gram, self.design), max(_HESSIAN_CELLS // width, 4 * width), cost=width * (width // 2 + 40))
-        return self.source.run([job])[0]
-
-    def _models(self, fits: Fits, theta: np.ndarray) -> _Models:
-        rows_only = replace(fits, penalty=fits.alphas, pull=None)  # the penalty need not travel
-        return _Models(self.family, self.design, *self.design.coefficients(theta), self.uses, rows_only)
-
-    def _run(self, work: Any, fits: Fits, chunk_rows: int, cost: int) -> Any:
-        # A source that can't keep its rows in order refuses a job that picks them by position.
-        by_position = self.uses is not None or fits.left_out is not None
-        rows: Any = Span(0, self.source.n_rows) if by_position else Everything()
-        row_cost = cost // self.source.n_rows + _CELL_COST * self.source.row_cost
-        return self.source.run([Job(work, max(chunk_rows, _LEAST_ROWS), rows, row_cost)])[0]
+    def _members(self, fits: Fits, some: Any = slice(None)) -> Membership:
+        if fits.left_out is not None:
+            return Membership(left_out=fits.left_out[some])
+        return Membership() if fits.sets is None else Membership(self.uses, fits.sets[some])
 
     @cached_property
     def gradient_cost(self) -> int:
         """For one fit."""
-        per_output = self.source.n_rows * (2 * self.source.row_cost + LOSS_COST) + LOSS_COST * self.source.n_features
+        per_output = (
+            self.source.n_rows * (2 * self.source.row_cost + LOSS_COST) + 4 * LOSS_COST * self.source.n_features
+        )
         return self.family.n_outputs * per_output
 
     @cached_property
     def hessian_cost(self) -> int:
         """For one fit, with its inverse."""
-        return self.source.n_rows * self.size * (self.size // 2 + _CELL_COST) + 2 * self.size**3 + self.gradient_cost
+        forming = self.source.n_rows * self.size * (self.size // 2 + CELL_COST) + self.gradient_cost
+        return 3 * forming // 2 + 6 * self.size**3 + _CALL_COST // 4
 
     @property
     def is_streamed(self) -> bool:
@@ -182,15 +112,8 @@ class Objective:
     @cached_property
     def pass_cost(self) -> int:
         """What a pass costs however few the fits are."""
-        cell_cost = _STREAMED_CELL_COST if self.is_streamed else _CELL_COST
+        cell_cost = _STREAMED_CELL_COST if self.is_streamed else CELL_COST
         return _CALL_COST + self.source.n_rows * self.source.row_cost * cell_cost
-
-
-def _gram(design: Design, chunk: Chunk) -> np.ndarray:
-    Z = design.columns(chunk.X)
-    if chunk.weights is not None:
-        Z *= like(np.sqrt(chunk.weights), Z)
-    return host(Z @ Z.T)
 
 
 def dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from weightdecay.engines.glm.fitting.objective import Fits, Objective
 from weightdecay.engines.glm.fitting.preconditioner import HELD_CELLS, Preconditioner
 
 # On a step, relative to θ. The step is then still taken. A fold's model is only there to be scored.
-MODEL_TOLERANCE, FOLD_TOLERANCE = 3e-8, 1e-5
+MODEL_TOLERANCE, FOLD_TOLERANCE = 1e-7, 3e-5
 _SURE_WITHIN = 1000  # times the tolerance
 _BATCH_CELLS = 2**27  # of the vectors that one batch of fits holds
 _BATCH_SUMS = 2048  # values of η for each row
@@ -82,7 +82,7 @@ class Paths:
         objective, n_sets = self.objective, len(self.shapes)
         teams, sets = np.divmod(np.arange(len(alphas) * n_sets), n_sets)
         fits = self.fits(alphas[teams], sets)
-        preconditioner = Preconditioner(objective, self.rough, teams, worth)
+        preconditioner = Preconditioner(objective, self.rough, teams, self._tolerances.max() ** 2, worth)
         self._lend_hessians(preconditioner, alphas, fits, teams)
         is_close = partial(has_converged, self._tolerances[sets])
         found = minimize(objective, fits, self._starts(alphas), preconditioner, is_close)

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightdecay.engines.glm.fitting.curvature import Rough, inverses
+from weightdecay.engines.glm.fitting.curvature import Rough, hessians_at
 from weightdecay.engines.glm.fitting.objective import Fits, Objective, Point
 
 HELD_CELLS = 2**25  # of all the Hessians of one batch of fits
 _GATHERED_SIZE = 48  # up to here, copying a matrix for each fit is quicker than a loop
 _NONE = -1
+_PACE_OVER = 2  # iterations
+_NEWTON_PACE = 7.0  # how far log gain falls in an iteration with a recent Hessian
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +28,19 @@ class Downdate:
 class Preconditioner:
     """Fits of one team, such as the folds at one strength, are alike enough to share a Hessian.
 
-    A team gets a new one once its iterations since the last have cost as much as that would. So a small problem is
-    solved by Newton's method, a huge one never sees a Hessian, and neither spends over twice what it had to.
+    A team gets a new one when, at its present pace, the iterations that it would save cost more than it does. So a small
+    problem is solved by Newton's method, and a huge one never sees a Hessian.
     """
 
-    def __init__(self, objective: Objective, rough: Rough, teams: np.ndarray, worth: float = 1.0) -> None:
-        """`worth` is how many strengths will profit from each Hessian."""
+    def __init__(self, objective: Objective, rough: Rough, teams: np.ndarray, goal: float, worth: float = 1.0) -> None:
+        """`goal` is about the gain at which fits stop, as a share of the objective. `worth` is how many strengths will
+        profit from each Hessian.
+        """
+        self._goal = goal
         self._objective, self._rough, self._teams, self._worth = objective, rough, teams, worth
-        self._spent = np.zeros(teams.max() + 1)
+        self._n_teams = teams.max() + 1
+        self._age = np.zeros(len(teams), np.intp)  # iterations since each fit's last Hessian
+        self._gains = np.full((_PACE_OVER + 1, len(teams)), np.inf)  # each fit's latest expected gains, newest first
         self._inverses = np.empty((0, objective.size, objective.size))
         self._slots = np.full(len(teams), _NONE)  # each fit's place among the inverses
         self._downdate: Downdate | None = None
@@ -45,17 +52,33 @@ class Preconditioner:
 
     def keep(self, kept: np.ndarray) -> None:
         self._teams, self._slots = self._teams[kept], self._slots[kept]
+        self._age, self._gains = self._age[kept], self._gains[:, kept]
         if self._downdate is not None:
             self._downdate = Downdate(self._downdate.U[kept], self._downdate.M[kept])
 
+    def note(self, gain: np.ndarray) -> None:
+        """Call after each iteration, with the squared Newton decrements."""
+        self._gains[1:] = self._gains[:-1]
+        self._gains[0] = np.abs(gain)
+        self._age += 1
+
+    def _due(self, here: Point) -> np.ndarray:
+        """The teams that are worth a new Hessian."""
+        objective, n_fits = self._objective, len(self._age)
+        cost, price = objective.gradient_cost + objective.pass_cost / n_fits, objective.hessian_cost / self._worth
+        spent = cost * np.bincount(self._teams, self._age * (self._age > 1), self._n_teams)
+        if spent.max() < price / 4:
+            return np.arange(0)
+        span = np.clip(self._age - 1, 1, _PACE_OVER)
+        pace = np.fmax(np.log(self._gains[span, np.arange(n_fits)] / self._gains[0]) / span, 0.1)
+        to_go = np.fmax(np.log(self._gains[0] / (self._goal * np.abs(here.value))), 2)
+        saved = cost * np.bincount(self._teams, np.fmax(to_go / pace - to_go / _NEWTON_PACE, 0), self._n_teams)
+        return np.flatnonzero((spent >= price / 4) & (saved + spent / 4 >= price))
+
     def renew(self, fits: Fits, here: Point) -> np.ndarray:
         """Call before each iteration. It marks the fits that got a new Hessian."""
-        objective, n_teams = self._objective, len(self._spent)
+        n_teams, due = self._n_teams, self._due(here)
         self.is_own = np.zeros(len(fits), np.bool_)
-        due = np.flatnonzero(self._spent * self._worth >= objective.hessian_cost)
-        self._spent += np.bincount(self._teams, minlength=n_teams) * (
-            objective.gradient_cost + objective.pass_cost / len(fits)
-        )
         if len(due) == 0:
             return self.is_own
         first = np.full(n_teams, _NONE)
@@ -64,8 +87,8 @@ class Preconditioner:
         if len(leaders) == 0:
             return self.is_own
 
-        teams, hessians = self._teams[leaders], objective.hessians(fits[leaders], here.theta[leaders])
-        self._spent[teams] = objective.gradient_cost + objective.pass_cost / len(fits)
+        teams = self._teams[leaders]
+        hessians, found = hessians_at(self._objective, fits[leaders], here.theta[leaders])
         if self._worth > 1:
             self.hessians.update(zip(teams.tolist(), hessians, strict=True))
         new_slots = np.full(n_teams, _NONE)
@@ -74,10 +97,10 @@ class Preconditioner:
         still_used = np.unique(self._slots[~renewed & (self._slots != _NONE)])
         old_slots = np.where(self._slots == _NONE, _NONE, len(teams) + still_used.searchsorted(self._slots))
         self._slots = np.where(renewed, new_slots[self._teams], old_slots)
-        self._inverses = np.concatenate([inverses(hessians, fits.penalty[leaders]), self._inverses[still_used]])
+        self._inverses = np.concatenate([found, self._inverses[still_used]])
         if self._downdate is not None:
             self._downdate.M[renewed] = 0
-        self.is_own[leaders] = True
+        self.is_own[leaders], self._age[renewed] = True, 0
         return renewed
 
     def _affordable(self, leaders: np.ndarray) -> np.ndarray:

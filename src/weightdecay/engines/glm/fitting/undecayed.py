@@ -24,7 +24,10 @@ def undecayed_optimum(paths: Paths) -> Optimum:
     objective, first = paths.objective, np.zeros(1, np.intp)
     found, fits = paths.at(np.zeros(1), 0), paths.fits(np.zeros(1), first)
     for _ in range(_ROUNDS):
-        last, preconditioner = found.theta, Preconditioner(objective, paths.rough, first, worth=np.inf)
+        last, preconditioner = (
+            found.theta,
+            Preconditioner(objective, paths.rough, first, MODEL_TOLERANCE**2, worth=np.inf),
+        )
         is_close = partial(has_converged, np.full(1, MODEL_TOLERANCE))
         found = minimize(objective, replace(fits, pull=last), last, preconditioner, is_close)
         if np.abs(found.theta - last).max() <= _SETTLED * (1 + np.abs(last[..., :-1]).max()):

@@ -12,7 +12,7 @@ import numpy as np
 from weightdecay.data.arrays import slices
 from weightdecay.data.source import Job, combine, join, total_of
 from weightdecay.engines.glm.fitting.census import Census
-from weightdecay.engines.glm.fitting.curvature import inverses
+from weightdecay.engines.glm.fitting.curvature import hessians_at
 from weightdecay.engines.glm.fitting.lbfgs import Optimum
 from weightdecay.engines.glm.fitting.path import Paths
 from weightdecay.engines.glm.scoring.held_out import GRADING_COST
@@ -27,6 +27,7 @@ _TRUST_BUDGET, _SUSPECT_BUDGET, _ANCHOR_BUDGET = 0.001, 0.0015, 0.001
 _ROW_BUDGET = 0.002  # a row that risks this much by itself is always refitted
 _FIRST_SAMPLE, _SAMPLE_GROWTH = 8, 3
 _WIDEST_GAP = 5.0  # between anchors, in log decay
+_TALL = 20  # rows for each weight
 _CHUNK_CELLS = 2**16
 
 
@@ -45,8 +46,9 @@ def leave_one_out(
             else np.full(len(alphas), 0.5)
         )
         places = _anchor_places(alphas, objective.size / (census.effective_rows * mean_loss))
-    hessians = objective.hessians(fits[places], optimum.theta[places])
-    anchors = Anchors(places, inverses(hessians, fits.penalty[places]), _mixture(alphas, places))
+    exact = census.n_rows < _TALL * objective.size  # leverages near 1 need all their digits
+    _, inverses = hessians_at(objective, fits[places], optimum.theta[places], exact)
+    anchors = Anchors(places, inverses, _mixture(alphas, places))
 
     harmless = _TRUST_BUDGET * optimum.loss / census.weight  # the training loss is never above the held-out one
     step = OneStep(objective.design, optimum.theta, anchors, census, grader, harmless)

@@ -1,0 +1,174 @@
+"""The passes over the rows that fits share: for their gradients, and for their Hessians.
+
+Most iterations need only a few digits, so rows in memory get a float32 copy, on which a pass takes a third of the time.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from weightdecay.base.devices import Array, empty_beside, host, is_sparse, like, namespace
+from weightdecay.base.machine import has_memory
+from weightdecay.data.arrays import slices
+from weightdecay.data.rowsets import Everything, Span
+from weightdecay.data.source import ArraySource, Chunk, Job, Source
+from weightdecay.engines.glm.fitting.census import offsets
+from weightdecay.engines.glm.fitting.design import Design, Standardized, linear_sums
+from weightdecay.families.likelihood import Likelihood, Terms
+
+_CHUNK_BYTES = 2**20  # of η; with less, threads wait on each other between NumPy's calls
+_LEAST_ROWS = 256  # fewer don't pay for adding up a gradient
+_SPARSE_CHUNK_CELLS = 2**22
+_HESSIAN_CELLS = 2**18
+
+# Costs, in the time of one multiply-add of a matrix product.
+LOSS_COST = 200  # of one value of η
+CELL_COST = 15  # of reading or scaling a cell
+
+
+@dataclass(frozen=True, eq=False)
+class Membership:
+    """Which rows each fit trains on. With neither field, all of them."""
+
+    uses: np.ndarray | None = None  # (sets, rows): how often each set of training rows holds each row
+    sets: np.ndarray | None = None  # each fit's
+    left_out: np.ndarray | None = None  # or the one row that each fit goes without
+
+    def weights(self, chunk: Chunk, dtype: Any) -> Array:
+        """Each fit's weight on each row, or None if all are 1."""
+        weights = None if chunk.weights is None else chunk.weights[None].astype(dtype, copy=False)
+        if self.uses is not None:
+            rows = slice(chunk.index.start, chunk.index.stop) if isinstance(chunk.index, range) else chunk.index
+            uses = self.uses[:, rows].astype(dtype)
+            weights = (uses if weights is None else uses * weights)[self.sets]
+        elif self.left_out is not None:
+            numbers = chunk.numbers
+            weights = np.tile(np.ones(len(chunk), dtype) if weights is None else weights, (len(self.left_out), 1))
+            places = numbers.searchsorted(self.left_out).clip(max=len(chunk) - 1)
+            fits = np.flatnonzero(numbers[places] == self.left_out)
+            weights[fits, places[fits]] = 0
+        return None if weights is None else like(weights, chunk.X)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    source: Source
+    design: Design | Standardized
+    family: Likelihood
+    dtype: Any = np.float64
+
+    def in_float32(self) -> "Rows | None":
+        """None for rows that aren't in this machine's memory, or if there is no room."""
+        source, design = self.source, self.design
+        if not (isinstance(source, ArraySource) and source.device is None and isinstance(design, Design)):
+            return None
+        X, Y, weights = source.data.X, source.data.Y, source.data.weights
+        if not has_memory(8 * (X.nnz if is_sparse(X) else X.size)) or (is_sparse(X) and design.has_origin):
+            return None
+        new_design: Design | Standardized
+        if is_sparse(X):
+            copy, new_design = type(X)((X.data.astype(np.float32), X.indices, X.indptr), X.shape), design
+        else:
+            copy, new_design = np.zeros((source.n_rows, source.n_features + 1), np.float32, order="F"), Standardized()
+            job = Job(partial(_fill, copy, design), max(2**15 // source.n_features, 32), cost=80 * source.n_features)
+            source.run([job])
+        chunk = Chunk(copy, np.asfortranarray(Y, np.float32), weights, source.data.index)
+        return Rows(ArraySource.of(chunk, source.layout, None), new_design, self.family, np.float32)
+
+    def descent(self, theta: np.ndarray, members: Membership) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each fit's loss, gradient and rough curvature, without the penalty."""
+        source, n_sums = self.source, theta.shape[0] * theta.shape[1]
+        chunk_cells = _CHUNK_BYTES // np.dtype(self.dtype).itemsize
+        chunk_rows = min(chunk_cells // n_sums, 2 * chunk_cells // source.n_features)
+        if source.is_sparse:
+            chunk_rows = _SPARSE_CHUNK_CELLS // n_sums
+        cost = n_sums * (2 * source.row_cost + LOSS_COST)
+        loss, products, totals, curvature = self._run(self._models(theta, members).descent, members, chunk_rows, cost)
+        return loss, self.design.gradient(products.reshape(*theta.shape[:2], -1), totals), curvature
+
+    def hessians(self, theta: np.ndarray, members: Membership) -> np.ndarray:
+        """Without the penalty, (fits, size, size)."""
+        size = theta[0].size
+        chunk_rows = max(_HESSIAN_CELLS // max(size, 4 * theta.shape[0] * theta.shape[1]), 4 * size)
+        cost = len(theta) * size * (size // 2 + CELL_COST)
+        return self._run(self._models(theta, members).hessians, members, chunk_rows, cost)
+
+    def gram(self) -> np.ndarray:
+        """ZᵀWZ."""
+        width = self.source.n_features + 1
+        chunk_rows, cost = max(_HESSIAN_CELLS // width, 4 * width), width * (width // 2 + CELL_COST)
+        return self._run(partial(_gram, self.design), Membership(), chunk_rows, cost)
+
+    def _models(self, theta: np.ndarray, members: Membership) -> "_Models":
+        coef, intercept = self.design.coefficients(theta)
+        flat = coef.reshape(-1, coef.shape[-1]).astype(self.dtype, "F" if self.source.is_sparse else "K", copy=False)
+        return _Models(self.family, self.design, flat.reshape(coef.shape), intercept, members)
+
+    def _run(self, work: Any, members: Membership, chunk_rows: int, cost: int) -> Any:
+        # A source that can't keep its rows in order refuses a job that picks them by position.
+        by_position = members.uses is not None or members.left_out is not None
+        rows: Any = Span(0, self.source.n_rows) if by_position else Everything()
+        cost += CELL_COST * self.source.row_cost
+        job = Job(work, max(chunk_rows, _LEAST_ROWS), rows, cost, as_stored=self.dtype == np.float32)
+        return self.source.run([job])[0]
+
+
+def _fill(copy: np.ndarray, design: Design, chunk: Chunk) -> None:
+    rows = slice(chunk.index.start, chunk.index.stop) if isinstance(chunk.index, range) else chunk.index
+    copy[rows] = design.columns(chunk.X).T
+
+
+@dataclass(frozen=True, eq=False)
+class _Models:
+    """All that a worker needs to know of the fits. Its chunks' results are added up in float64."""
+
+    family: Likelihood
+    design: Design | Standardized
+    coef: np.ndarray
+    intercept: np.ndarray | None
+    members: Membership
+
+    def descent(self, chunk: Chunk) -> tuple[np.ndarray | None, ...]:
+        X, Y = self.design.moved(chunk.X), like(chunk.Y, chunk.X)
+        eta = linear_sums(X, self.coef, self.intercept, offsets(Y))
+        loss, slope, curvature = self.family.descent(Y[:, 0], eta, self.members.weights(chunk, self.coef.dtype))
+        totals = None if self.intercept is None else _doubles(slope.sum(axis=-1))
+        products = slope.reshape(-1, len(chunk)) @ X
+        return _doubles(loss), products if is_sparse(X) else _doubles(products), totals, _doubles(curvature)
+
+    def hessians(self, chunk: Chunk) -> np.ndarray:
+        Y = like(chunk.Y, chunk.X)
+        terms = self.family.terms(
+            Y[:, 0], linear_sums(self.design.moved(chunk.X), self.coef, self.intercept, offsets(Y))
+        )
+        return _doubles(_hessians(self.design.columns(chunk.X), terms, self.members.weights(chunk, self.coef.dtype)))
+
+
+def _doubles(values: Array) -> np.ndarray:
+    return host(values).astype(np.float64, copy=False)
+
+
+def _gram(design: Design | Standardized, chunk: Chunk) -> np.ndarray:
+    Z = design.columns(chunk.X)
+    if chunk.weights is not None:
+        Z = Z * like(np.sqrt(chunk.weights), Z)
+    return _doubles(Z @ Z.T)
+
+
+def _hessians(Z: Array, terms: Terms, weights: Array) -> Array:
+    """Σ weight·(ℓ″ ⊗ zzᵀ) over the columns z of Z, for each fit."""
+    xp, (n_fits, n_outputs, n_rows), width = namespace(Z), terms.curvature.shape, len(Z)
+    root_weights = 1.0 if weights is None else xp.sqrt(weights)[:, None]
+    roots = xp.sqrt(terms.curvature) * root_weights
+    coupling = None if terms.coupling is None else terms.coupling * root_weights
+    hessians = empty_beside(Z, (n_fits, n_outputs * width, n_outputs * width))
+    for some in slices(n_fits, _HESSIAN_CELLS // (n_outputs * width * n_rows)):
+        if coupling is not None:
+            scaled = (coupling[some, :, None] * Z).reshape(-1, n_outputs * width, n_rows)
+            hessians[some] = -(scaled @ scaled.mT)
+        for output, block in enumerate(slices(n_outputs * width, width)):
+            scaled = roots[some, output, None] * Z
+            hessians[some, block, block] = scaled @ scaled.mT
+    return hessians
