@@ -15,6 +15,7 @@ from weightdecay.base.machine import usable_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_NAME = "weightdecay"
 _WAKING = 2 * 10**7  # multiply-adds, which take as long as waking a thread
 _LARGEST_OWN_SQUARE = 2000  # past this, BLAS's own threads do better on one shared matrix
 
@@ -29,13 +30,15 @@ def thread_count() -> int:
 
 def threads_for(multiply_adds: float, square_side: float = 0) -> int:
     """How many threads a job is worth. `square_side` is that of a matrix of which each thread would need its own."""
-    return thread_count() if multiply_adds > _WAKING and square_side <= _LARGEST_OWN_SQUARE else 1
+    is_shared_already = threading.current_thread().name.startswith(_NAME)  # waiting on its own pool could deadlock
+    is_worth_it = multiply_adds > _WAKING and square_side <= _LARGEST_OWN_SQUARE
+    return thread_count() if is_worth_it and not is_shared_already else 1
 
 
 @cache
 def _pool(size: int, process: int) -> ThreadPoolExecutor:
     """One pool per process, because threads don't survive a fork."""
-    return ThreadPoolExecutor(size, thread_name_prefix="weightdecay")
+    return ThreadPoolExecutor(size, thread_name_prefix=_NAME)
 
 
 def _submit(work: Callable[[Item], Result], item: Item) -> Future[Result]:

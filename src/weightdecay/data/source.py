@@ -39,6 +39,11 @@ class Chunk:
     def numbers(self) -> np.ndarray:
         return as_array(self.index)
 
+    @property
+    def places(self) -> slice | np.ndarray:
+        """An index for these rows in an array of all rows."""
+        return slice(self.index.start, self.index.stop) if isinstance(self.index, range) else self.index
+
     def take(self, rows: slice | np.ndarray) -> "Chunk":
         index = self.index[rows] if isinstance(rows, slice) and rows.step is None else self.numbers[rows]
         weights = None if self.weights is None else self.weights[rows]

@@ -36,7 +36,7 @@ def binned(scores: np.ndarray, inside: np.ndarray, weights: np.ndarray | None, w
     """Bins are even in score/(|score| + width), so they are finest where a model's scores lie."""
     n_bins = _BINS if scores.shape[1] == 1 else _BINS_OF_MANY
     squashed = np.abs(scores)
-    squashed += widths[:, None, None]
+    squashed += widths.astype(scores.dtype)[:, None, None]
     np.divide(scores, squashed, out=squashed)
     squashed += 1
     squashed *= (n_bins - 1) / 2

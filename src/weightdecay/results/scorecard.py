@@ -86,15 +86,22 @@ class Grader:
         return Scorecard(losses, sample, squares)
 
     def _of_classes(self, family: Logistic, y: np.ndarray, eta: np.ndarray, weights: np.ndarray | None) -> Scorecard:
+        is_large = self.n_rows * family.n_outputs > ranking.EXACT_CELLS
+        if is_large:  # rounding then averages out over the rows
+            y, eta = (
+                y.astype(np.float32),
+                eta.clip(-1e30, 1e30, out=np.empty(eta.shape, np.float32), casting="same_kind"),
+            )
         truth, n_classes, forecast = y.astype(np.intp), len(family.classes), family.forecast(y, eta)
         is_right = forecast.choice == truth
         # Each fold's own base rates would rank its rows against the other folds', so they are taken off.
         scores = forecast.evidence[:-1] - forecast.evidence[-1]
         inside = truth == np.arange(n_classes)[-family.n_outputs :, None]
-        if self.n_rows * family.n_outputs <= ranking.EXACT_CELLS:
-            ranks: Any = ranking.Scored(scores, inside, weights)
-        else:
-            ranks = ranking.binned(scores, inside, weights, self.widths)
+        ranks = (
+            ranking.binned(scores, inside, weights, self.widths)
+            if is_large
+            else ranking.Scored(scores, inside, weights)
+        )
 
         w = np.ones(len(y)) if weights is None else weights
         confusion = None
@@ -102,7 +109,7 @@ class Grader:
             confusion = _sums(forecast.choice[:-1] + n_classes * truth, weights, n_classes**2)
         came_true = inside if n_classes == 2 else is_right[:-1]
         return Scorecard(
-            losses=tally([forecast.loss[None]], 1, weights),
+            losses=tally([forecast.loss[None].astype(np.float64)], 1, weights),
             other=tally([is_right[None].astype(np.float64)], 1, weights),
             class_weights=np.array([np.bincount(truth, each, n_classes) for each in (w, w * w)]),
             ranks=ranks,
@@ -112,7 +119,7 @@ class Grader:
 
 
 def _calibration(confidence: np.ndarray, came_true: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    bins = (confidence * (_CALIBRATION_BINS - 1e-9)).astype(np.intp)
+    bins = (confidence * (_CALIBRATION_BINS - 1e-5)).astype(np.intp)
     said = _sums(bins, confidence if weights is None else confidence * weights, _CALIBRATION_BINS)
     bins += _CALIBRATION_BINS * came_true
     wrong, right = np.split(_sums(bins, weights, 2 * _CALIBRATION_BINS), 2, axis=1)

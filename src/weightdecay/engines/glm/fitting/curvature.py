@@ -7,7 +7,7 @@ import numpy as np
 from weightdecay.engines.glm.fitting.objective import Fits, Objective
 
 _FLOOR = 1e-13  # of a diagonal entry: what rounding may have taken from it
-_MOST_INFLATION = 5e4
+MOST_INFLATION = 5e4
 _LEAST_CURVATURE = 1e-6  # of the most that any class has
 
 
@@ -49,8 +49,8 @@ class Rough:
         return (rotated @ self.basis.T).reshape(vectors.shape)
 
 
-def inverse_root(hessian: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-    """The triangle R with RᵀR = (hessian + penalty)⁻¹. `penalty` has an entry for each feature and the intercept."""
+def _inverse(hessian: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+    """(hessian + penalty)⁻¹. `penalty` has an entry for each feature and the intercept."""
     from scipy.linalg import lapack
 
     size, width = len(hessian), penalty.size
@@ -68,29 +68,33 @@ def inverse_root(hessian: np.ndarray, penalty: np.ndarray) -> np.ndarray:
         diagonal *= 1 + floor
         lower, failed = lapack.dpotrf(matrix.T, lower=True)
         if not failed:
-            return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
-    return np.diag(np.nan_to_num(diagonal.ravel()) ** -0.5)
+            lower = lapack.dpotri(lower, lower=True, overwrite_c=True)[0]
+            inverse = lower + lower.T
+            np.fill_diagonal(inverse, lower.diagonal())
+            return inverse
+    return np.diag(np.nan_to_num(diagonal.ravel()) ** -1)
 
 
 def inverses(hessians: np.ndarray, penalties: np.ndarray) -> np.ndarray:
     found = np.empty_like(hessians)
     for out, hessian, penalty in zip(found, hessians, penalties, strict=True):
-        root = inverse_root(hessian, penalty)
-        np.matmul(root.T, root, out=out)
+        out[:] = _inverse(hessian, penalty)
     return found
 
 
 def hessians_at(
     objective: Objective, fits: Fits, theta: np.ndarray, exact: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each fit's Hessian without the penalty, and its inverse with it.
-
-    float32 will do unless a column is nearly a mixture of the others, which its variance inflation H[j, j]·H⁻¹[j, j] shows.
-    """
+    """Each fit's Hessian without the penalty, and its inverse with it. float32 will do unless a column is nearly a mixture of others."""
     hessians = objective.hessians(fits, theta, exact)
     found = inverses(hessians, fits.penalty)
     if not exact and objective.quick is not None:
-        inflation = (np.einsum("fjj->fj", hessians) * np.einsum("fjj->fj", found)).max(axis=1)
-        if len(again := np.flatnonzero(~((inflation > 0) & (inflation < _MOST_INFLATION)))):
+        worst = inflation(hessians, found)
+        if len(again := np.flatnonzero(~((worst > 0) & (worst < MOST_INFLATION)))):
             hessians[again], found[again] = hessians_at(objective, fits[again], theta[again], exact=True)
     return hessians, found
+
+
+def inflation(hessians: np.ndarray, inverses: np.ndarray) -> np.ndarray:
+    """Each fit's largest variance inflation H[j, j]·H⁻¹[j, j], which is about how much its inverse magnifies rounding."""
+    return (np.einsum("fjj->fj", hessians) * np.einsum("fjj->fj", inverses)).max(axis=1)

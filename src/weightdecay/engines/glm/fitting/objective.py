@@ -103,7 +103,9 @@ class Objective:
     def hessian_cost(self) -> int:
         """For one fit, with its inverse."""
         forming = self.source.n_rows * self.size * (self.size // 2 + CELL_COST) + self.gradient_cost
-        return 3 * forming // 2 + 6 * self.size**3 + _CALL_COST // 4
+        import os
+
+        return float(os.environ.get("PM", 1)) * (3 * forming // 2 + 6 * self.size**3 + _CALL_COST // 4)
 
     @property
     def is_streamed(self) -> bool:
@@ -119,3 +121,9 @@ class Objective:
 def dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """For each fit."""
     return np.vecdot(left.reshape(len(left), -1), right.reshape(len(right), -1))
+
+
+def largest(values: np.ndarray) -> np.ndarray:
+    """The largest size among each fit's."""
+    flat = values.reshape(len(values), -1)
+    return np.maximum(flat.max(axis=1), -flat.min(axis=1))

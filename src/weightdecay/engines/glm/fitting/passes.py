@@ -40,8 +40,7 @@ class Membership:
         """Each fit's weight on each row, or None if all are 1."""
         weights = None if chunk.weights is None else chunk.weights[None].astype(dtype, copy=False)
         if self.uses is not None:
-            rows = slice(chunk.index.start, chunk.index.stop) if isinstance(chunk.index, range) else chunk.index
-            uses = self.uses[:, rows].astype(dtype)
+            uses = self.uses[:, chunk.places].astype(dtype)
             weights = (uses if weights is None else uses * weights)[self.sets]
         elif self.left_out is not None:
             numbers = chunk.numbers
@@ -76,6 +75,12 @@ class Rows:
             source.run([job])
         chunk = Chunk(copy, np.asfortranarray(Y, np.float32), weights, source.data.index)
         return Rows(ArraySource.of(chunk, source.layout, None), new_design, self.family, np.float32)
+
+    @property
+    def matrix(self) -> np.ndarray | None:
+        """Z, if it is at hand."""
+        is_held = isinstance(self.design, Standardized) and isinstance(self.source, ArraySource)
+        return self.source.data.X if is_held else None  # type: ignore[attr-defined]
 
     def descent(self, theta: np.ndarray, members: Membership) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each fit's loss, gradient and rough curvature, without the penalty."""
@@ -116,8 +121,7 @@ class Rows:
 
 
 def _fill(copy: np.ndarray, design: Design, chunk: Chunk) -> None:
-    rows = slice(chunk.index.start, chunk.index.stop) if isinstance(chunk.index, range) else chunk.index
-    copy[rows] = design.columns(chunk.X).T
+    copy[chunk.places] = design.columns(chunk.X).T
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,9 @@ import numpy as np
 from weightdecay.data.arrays import slices
 from weightdecay.engines.glm.fitting.census import Census
 from weightdecay.engines.glm.fitting.curvature import Rough, inverses
-from weightdecay.engines.glm.fitting.lbfgs import Optimum, Progress, history_length, largest, minimize
-from weightdecay.engines.glm.fitting.objective import Fits, Objective
+from weightdecay.engines.glm.fitting.lbfgs import Optimum, Standing, minimize
+from weightdecay.engines.glm.fitting.memory import history_length
+from weightdecay.engines.glm.fitting.objective import Fits, Objective, largest
 from weightdecay.engines.glm.fitting.preconditioner import HELD_CELLS, Preconditioner
 
 # On a step, relative to θ. The step is then still taken. A fold's model is only there to be scored.
@@ -22,6 +23,10 @@ MODEL_TOLERANCE, FOLD_TOLERANCE = 1e-7, 3e-5
 _SURE_WITHIN = 1000  # times the tolerance
 _BATCH_CELLS = 2**27  # of the vectors that one batch of fits holds
 _BATCH_SUMS = 2048  # values of η for each row
+import os
+
+WEXP = float(os.environ.get("WEXP", 0.5))
+FOLD_TOLERANCE = float(os.environ.get("FT", 3e-5))
 _NEIGHBOURS = 6
 _VANISHING = 1e-9  # the strength that stands in for 0, relative to the curvature
 
@@ -76,7 +81,7 @@ class Paths:
         for stride in strides:
             chosen = is_waiting & ((place % stride == 0) | (place == len(alphas) - 1))
             is_waiting &= ~chosen
-            yield alphas[chosen], stride if is_waiting.any() else 1
+            yield alphas[chosen], stride**WEXP if is_waiting.any() else 1
 
     def _solve_batch(self, alphas: np.ndarray, worth: int) -> None:
         objective, n_sets = self.objective, len(self.shapes)
@@ -136,22 +141,22 @@ def _interpolation(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return weights
 
 
-def has_converged(tolerances: np.ndarray, progress: Progress) -> np.ndarray:
+def has_converged(tolerances: np.ndarray, standing: Standing) -> np.ndarray:
     """A short step is not proof: a borrowed Hessian may overrate the curvature along a rare level a thousandfold.
 
     The penalty alone gives every direction some curvature, so gradient/penalty is about the most that can be left.
     """
-    theta, tolerance = progress.here.theta, tolerances[progress.numbers]
-    is_close = largest(progress.step) <= tolerance * (1 + largest(theta))
+    theta, tolerance = standing.here.theta, tolerances[standing.numbers]
+    is_close = largest(standing.step) <= tolerance * (1 + largest(theta))
     if not is_close.any():
         return is_close
-    theta, step, tolerance = theta[is_close], progress.step[is_close], tolerance[is_close]
+    theta, step, tolerance = theta[is_close], standing.step[is_close], tolerance[is_close]
     natural_size = np.abs(theta)
     natural_size += largest(theta[..., :-1]).clip(1e-12, 1)[:, None, None]
     natural_size[..., -1] += 1
     estimate = largest(step / natural_size)
-    left = progress.here.gradient[is_close, :, :-1] / progress.fits.penalty[is_close, :, :-1]
+    left = standing.here.gradient[is_close, :, :-1] / standing.fits.penalty[is_close, :, :-1]
     bound = largest(left / natural_size[..., :-1])
-    is_sure = progress.is_newton[is_close] | (bound <= _SURE_WITHIN * tolerance)
+    is_sure = standing.is_newton[is_close] | (bound <= _SURE_WITHIN * tolerance)
     is_close[is_close] = (estimate <= tolerance) & is_sure
     return is_close

@@ -57,12 +57,12 @@ class Preconditioner:
             self._downdate = Downdate(self._downdate.U[kept], self._downdate.M[kept])
 
     def note(self, gain: np.ndarray) -> None:
-        """Call after each iteration, with the squared Newton decrements."""
+        """Call after each iteration, with the squared Newton decrements as shares of the objective."""
         self._gains[1:] = self._gains[:-1]
         self._gains[0] = np.abs(gain)
         self._age += 1
 
-    def _due(self, here: Point) -> np.ndarray:
+    def _due(self) -> np.ndarray:
         """The teams that are worth a new Hessian."""
         objective, n_fits = self._objective, len(self._age)
         cost, price = objective.gradient_cost + objective.pass_cost / n_fits, objective.hessian_cost / self._worth
@@ -71,13 +71,13 @@ class Preconditioner:
             return np.arange(0)
         span = np.clip(self._age - 1, 1, _PACE_OVER)
         pace = np.fmax(np.log(self._gains[span, np.arange(n_fits)] / self._gains[0]) / span, 0.1)
-        to_go = np.fmax(np.log(self._gains[0] / (self._goal * np.abs(here.value))), 2)
+        to_go = np.fmax(np.log(self._gains[0] / self._goal), 2)
         saved = cost * np.bincount(self._teams, np.fmax(to_go / pace - to_go / _NEWTON_PACE, 0), self._n_teams)
         return np.flatnonzero((spent >= price / 4) & (saved + spent / 4 >= price))
 
     def renew(self, fits: Fits, here: Point) -> np.ndarray:
         """Call before each iteration. It marks the fits that got a new Hessian."""
-        n_teams, due = self._n_teams, self._due(here)
+        n_teams, due = self._n_teams, self._due()
         self.is_own = np.zeros(len(fits), np.bool_)
         if len(due) == 0:
             return self.is_own

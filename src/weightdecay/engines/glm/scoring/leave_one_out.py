@@ -12,7 +12,7 @@ import numpy as np
 from weightdecay.data.arrays import slices
 from weightdecay.data.source import Job, combine, join, total_of
 from weightdecay.engines.glm.fitting.census import Census
-from weightdecay.engines.glm.fitting.curvature import hessians_at
+from weightdecay.engines.glm.fitting.curvature import MOST_INFLATION, hessians_at, inflation
 from weightdecay.engines.glm.fitting.lbfgs import Optimum
 from weightdecay.engines.glm.fitting.path import Paths
 from weightdecay.engines.glm.scoring.held_out import GRADING_COST
@@ -24,11 +24,12 @@ from weightdecay.results.scorecard import Grader, Scorecard
 
 # Shares of the loss: for rows that are trusted outright, for suspects that aren't refitted, and for anchors.
 _TRUST_BUDGET, _SUSPECT_BUDGET, _ANCHOR_BUDGET = 0.001, 0.0015, 0.001
+_REFIT_BUDGET = 0.002  # for what refits leave before their last step
 _ROW_BUDGET = 0.002  # a row that risks this much by itself is always refitted
 _FIRST_SAMPLE, _SAMPLE_GROWTH = 8, 3
 _WIDEST_GAP = 5.0  # between anchors, in log decay
 _TALL = 20  # rows for each weight
-_CHUNK_CELLS = 2**16
+_CHUNK_CELLS = 2**17
 
 
 def leave_one_out(
@@ -47,11 +48,13 @@ def leave_one_out(
         )
         places = _anchor_places(alphas, objective.size / (census.effective_rows * mean_loss))
     exact = census.n_rows < _TALL * objective.size  # leverages near 1 need all their digits
-    _, inverses = hessians_at(objective, fits[places], optimum.theta[places], exact)
+    hessians, inverses = hessians_at(objective, fits[places], optimum.theta[places], exact)
     anchors = Anchors(places, inverses, _mixture(alphas, places))
 
     harmless = _TRUST_BUDGET * optimum.loss / census.weight  # the training loss is never above the held-out one
-    step = OneStep(objective.design, optimum.theta, anchors, census, grader, harmless)
+    is_mild = _suits_float32(family, census) and inflation(hessians, inverses).max() < MOST_INFLATION
+    quick = objective.rows(exact).matrix if is_mild else None
+    step = OneStep(objective.design, optimum.theta, anchors, census, grader, harmless, quick)
     n_sums = len(alphas) * family.n_outputs
     cost = len(places) * objective.size**2 + n_sums * (objective.source.n_features + GRADING_COST)
     chunk_rows = max(_CHUNK_CELLS // max(n_sums * family.n_outputs, objective.size // 4), 256)
@@ -66,11 +69,16 @@ def leave_one_out(
     )
     trusted_loss = np.zeros(len(alphas) + 1) if trusted is None else trusted.losses.loss[0] / family.loss_factor
     refitter = Refitter(paths, fits, optimum, anchors, np.zeros(len(alphas)))
-    n_refits = _mend(suspects, family, refitter, trusted_loss, census.weight)
+    n_refits = _mend(suspects, family, refitter, trusted_loss)
     parts = (
         grader(suspects.rows.take(rows), suspects.eta[..., rows]) for rows in slices(len(suspects.rows), 8 * chunk_rows)
     )
     return combine(trusted, total_of(parts)), n_refits
+
+
+def _suits_float32(family: Likelihood, census: Census) -> bool:
+    """Large counts and amounts would lose their residuals."""
+    return isinstance(family, Logistic) or bool(np.abs(family.null_intercept(census.sums)) < 5)
 
 
 def _anchor_places(alphas: np.ndarray, correction: np.ndarray) -> np.ndarray:
@@ -93,9 +101,7 @@ def _mixture(alphas: np.ndarray, places: np.ndarray) -> np.ndarray:
     return np.column_stack([np.interp(logs, logs[places], each) for each in np.eye(len(places))])
 
 
-def _mend(
-    suspects: Suspects, family: Likelihood, refitter: Refitter, trusted_loss: np.ndarray, weight: float
-) -> np.ndarray:
+def _mend(suspects: Suspects, family: Likelihood, refitter: Refitter, trusted_loss: np.ndarray) -> np.ndarray:
     """Overwrites the suspects' η with that of refits, and counts those."""
     rows, eta, risk = suspects.rows, suspects.eta, suspects.risk
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
@@ -112,7 +118,8 @@ def _mend(
         if len(places) == 0:
             return is_refitted.sum(axis=1)
 
-        eta[strengths, :, places] = replace(refitter, mean_loss=totals / weight)(strengths, rows.numbers[places])
+        allowance = _REFIT_BUDGET * totals / np.maximum(np.bincount(strengths, minlength=len(risk)), 1)
+        eta[strengths, :, places] = replace(refitter, allowance=allowance)(strengths, rows.numbers[places])
         refitted = family.terms(rows.Y[places, 0], eta[strengths, :, places].T[None]).loss[0] * weights[places]
         drawn = draws[strengths, places]
         shares = np.abs(refitted - losses[strengths, places]) / np.where(drawn > 0, risk[strengths, places], np.inf)

@@ -17,11 +17,12 @@ from weightdecay.data.arrays import slices
 from weightdecay.data.source import Chunk
 from weightdecay.engines.glm.fitting.census import Census, offsets
 from weightdecay.engines.glm.fitting.design import Design, linear_sums
+from weightdecay.engines.glm.fitting.objective import largest
 from weightdecay.families.likelihood import Terms
 from weightdecay.families.logistic import Logistic
 from weightdecay.results.scorecard import Grader, Scorecard
 
-_LEAST_SLACK = 1e-4  # of 1 - q·wℓ″; below it the step is mostly the fit's own error
+_LEAST_SLACK = 1e-3  # of 1 - q·wℓ″; below it the step is mostly the fit's own error
 _INFLUENCE_CELLS = 2**17
 
 
@@ -51,6 +52,7 @@ class OneStep:
     census: Census
     grader: Grader
     harmless: np.ndarray  # for each strength, a risk that every unit of weight can be allowed
+    quick: np.ndarray | None = None  # Z in float32, if that is accurate enough for the moves
 
     def __call__(self, chunk: Chunk) -> tuple[Scorecard | None, list[Suspects] | None]:
         family = self.grader.family
@@ -61,8 +63,11 @@ class OneStep:
         y, weights = chunk.Y[:, 0], np.ones(len(chunk)) if chunk.weights is None else chunk.weights
         offset = offsets(like(chunk.Y, chunk.X))
         fitted = host(linear_sums(self.design.moved(chunk.X), *self.design.coefficients(self.theta), offset))
-        terms = family.terms(y, fitted)
-        influence = self_influence(self.anchors.inverses, self.design.columns(chunk.X))
+        if self.quick is None:
+            terms, Z = family.terms(y, fitted), self.design.columns(chunk.X)
+        else:
+            terms, Z = family.terms(y.astype(np.float32), fitted.astype(np.float32)), self.quick[chunk.places].T
+        influence = self_influence(self.anchors.inverses.astype(terms.slope.dtype, copy=False), Z)
         move, slack = (self._move if family.n_outputs == 1 else self._move_of_many)(influence, terms, weights)
 
         eta = np.empty((len(fitted) + 1, *fitted.shape[1:]))
@@ -70,11 +75,13 @@ class OneStep:
         others = np.maximum(self.census.sums - weights[:, None] * family.statistics(y, offsets(chunk.Y)), 1e-300)
         eta[-1] = family.null_intercept(others).T + offsets(chunk.Y)
 
+        rows = Chunk(chunk.Y[:, :0], chunk.Y, chunk.weights, chunk.index)
+        if slack.min() >= _LEAST_SLACK and (_risk(*_worst_row(terms, move))[:, 0] <= self.harmless).all():
+            return self.grader(rows, eta), None
         risk = _risk(terms, move)
         if slack.min() < _LEAST_SLACK:
             risk[(self.anchors.mixture > 0) @ (slack < _LEAST_SLACK)] = np.inf
         is_suspect = ~(risk <= self.harmless[:, None]).all(axis=0)
-        rows = Chunk(chunk.Y[:, :0], chunk.Y, chunk.weights, chunk.index)
         if not is_suspect.any():
             return self.grader(rows, eta), None
         suspect, trusted = np.flatnonzero(is_suspect), np.flatnonzero(~is_suspect)
@@ -86,7 +93,7 @@ class OneStep:
         slack = 1 - q * terms.curvature[self.anchors.places, 0]
         reach = q / np.maximum(slack, 1e-12)
         if len(reach) < len(self.theta):
-            reach = np.exp(self.anchors.mixture @ np.log(reach))
+            reach = np.exp((self.anchors.mixture @ np.log(reach)).astype(terms.slope.dtype))
         return reach[:, None] * terms.slope, slack
 
     def _move_of_many(self, influence: np.ndarray, terms: Terms, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -117,6 +124,12 @@ def self_influence(inverses: np.ndarray, Z: Array) -> np.ndarray:
         products = (like(inverses[some].reshape(-1, width), Z) @ Z).reshape(-1, n_outputs, width, n_outputs, n_rows)
         found[some] = host(namespace(Z).einsum("akjln,jn->akln", products, Z))
     return found
+
+
+def _worst_row(terms: Terms, move: np.ndarray) -> tuple[Terms, np.ndarray]:
+    """One that has the largest of everything, for each strength."""
+    slope, curvature, move = (largest(each)[:, None, None] for each in (terms.slope, terms.curvature, move))
+    return Terms(None, slope, curvature), move * min(terms.slope.shape[1], 2)
 
 
 def _risk(terms: Terms, move: np.ndarray) -> np.ndarray:

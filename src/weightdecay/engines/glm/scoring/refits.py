@@ -5,23 +5,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from weightdecay.base.devices import host
-from weightdecay.data.arrays import slices
+from weightdecay.base.threads import threads_for
+from weightdecay.data.arrays import ceil_divide, slices
 from weightdecay.data.rowsets import Listed
-from weightdecay.data.source import Chunk
+from weightdecay.data.source import Chunk, add_up
 from weightdecay.engines.glm.fitting.census import offsets
-from weightdecay.engines.glm.fitting.lbfgs import Optimum, Progress, largest, minimize
-from weightdecay.engines.glm.fitting.objective import Fits, dot
+from weightdecay.engines.glm.fitting.lbfgs import Optimum, Standing, minimize
+from weightdecay.engines.glm.fitting.objective import Fits, dot, largest
 from weightdecay.engines.glm.fitting.path import Paths
 from weightdecay.engines.glm.fitting.preconditioner import Downdate, Preconditioner
 from weightdecay.engines.glm.scoring.one_step import Anchors, curvature_matrices
 from weightdecay.families.likelihood import Likelihood, Terms
 
-_TOLERANCE = 0.005  # of the row's loss plus the mean loss, before a last step that removes most of it
+_TOLERANCE = 0.005  # of the row's loss, before a last step that removes most of it
 _PARABOLIC = 0.02  # how closely the objective must have fallen as a parabola would
 _MOST_DOUBT = 100
 _UNRESOLVED = 1e10  # 1/(1 - leverage), past which the downdated Hessian is mostly rounding
 _LONGEST_MOVE = 10.0  # beyond η's own size, for a start
-_BATCH_CELLS = 2**16  # of θ
+_BATCH_CELLS = 2**17  # of θ
+_FEW_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ class Refitter:
     fits: Fits  # on all rows, by strength
     optimum: Optimum
     anchors: Anchors
-    mean_loss: np.ndarray  # by strength
+    allowance: np.ndarray  # by strength: an error in a weighted loss that each refit can be allowed
 
     def __call__(self, strengths: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """η of each row `numbers[i]`, when it is left out at `strengths[i]`: (pairs, outputs)."""
@@ -39,8 +41,16 @@ class Refitter:
         assert rows is not None
         Z = objective.design.columns(host(rows.X).astype(np.float64, copy=False)).T
         rows = replace(rows, X=np.ascontiguousarray(Z))
-        batches = slices(len(numbers), max(_BATCH_CELLS // objective.size, 128))
-        return np.concatenate([self._refit(strengths[batch], rows.take(places[batch])) for batch in batches])
+        # With few rows, a refit's own steps take longer than its passes, so the cores share the refits instead.
+        has_few_rows = objective.source.n_rows <= _FEW_ROWS and not objective.is_streamed
+        threads = threads_for(len(numbers) * objective.gradient_cost / 10) if has_few_rows else 1
+        size = min(max(_BATCH_CELLS // objective.size, 128), ceil_divide(len(numbers), threads))
+
+        @np.errstate(all="ignore")
+        def refit(batch: slice) -> list[np.ndarray]:
+            return [self._refit(strengths[batch], rows.take(places[batch]))]
+
+        return np.concatenate(add_up(refit, list(slices(len(numbers), size)), threads))
 
     def _refit(self, strengths: np.ndarray, rows: Chunk) -> np.ndarray:
         """Each fit has one of `rows`, whose features are the design's."""
@@ -66,7 +76,9 @@ class Refitter:
         preconditioner.start_with(anchors.inverses, nearest, Downdate(U, amplifier @ D))
         value = self.optimum.loss[strengths] + dot(fits.penalty * theta, theta) / 2 - weights * terms.loss[0]
         reach = q @ amplifier
-        rule = _Rule(objective.family, rows, self.mean_loss[strengths], reach, move, value, dot(push, move) / 2)
+        rule = _Rule(
+            objective.family, rows, self.allowance[strengths] / weights, reach, move, value, dot(push, move) / 2
+        )
         rule.distrust(largest(amplifier) > _UNRESOLVED)
         return _eta(minimize(objective, fits, theta + step, preconditioner, rule).theta, rows)
 
@@ -82,13 +94,13 @@ class _Rule:
         self,
         family: Likelihood,
         rows: Chunk,
-        mean_loss: np.ndarray,
+        allowance: np.ndarray,
         reach: np.ndarray,
         move: np.ndarray,
         value: np.ndarray,
         expected_fall: np.ndarray,
     ) -> None:
-        self._family, self._rows, self._mean_loss = family, rows, mean_loss
+        self._family, self._rows, self._allowance = family, rows, allowance
         self._value, self._expected_fall = value, expected_fall
         self._reach = np.einsum("fkk->f", reach) - (reach.mean(axis=(1, 2)) * len(move[0]) if len(move[0]) > 1 else 0)
         self._doubt = np.exp(np.minimum(largest(move), np.log(_MOST_DOUBT)))
@@ -97,17 +109,17 @@ class _Rule:
     def distrust(self, fits: np.ndarray) -> None:
         self._doubt[fits], self._expected_fall[fits] = 1e12, 0
 
-    def __call__(self, progress: Progress) -> np.ndarray:
+    def __call__(self, standing: Standing) -> np.ndarray:
         if self._is_first:
-            fall, self._is_first = self._value - progress.here.value, False
+            fall, self._is_first = self._value - standing.here.value, False
             self._doubt[np.abs(fall - self._expected_fall) < _PARABOLIC * self._expected_fall] = 1
-        numbers = progress.numbers
+        numbers = standing.numbers
         rows = self._rows if len(numbers) == len(self._rows) else self._rows.take(numbers)
-        left = np.maximum(np.sqrt(np.abs(self._reach[numbers] * progress.gain)), largest(_sums(progress.step, rows.X)))
-        left *= np.where(progress.is_newton, 1, self._doubt[numbers])
-        loss, slope, curvature, _ = _own_terms(self._family, rows, progress.here.theta)
+        left = np.maximum(np.sqrt(np.abs(self._reach[numbers] * standing.gain)), largest(_sums(standing.step, rows.X)))
+        left *= np.where(standing.is_newton, 1, self._doubt[numbers])
+        loss, slope, curvature, _ = _own_terms(self._family, rows, standing.here.theta)
         error = left * (np.abs(slope[0]).max(axis=0) + 3 * left * curvature[0].max(axis=0))
-        return (left < 0.5) & (error <= _TOLERANCE * (loss[0] + self._mean_loss[numbers]))
+        return (left < 0.5) & (error <= _TOLERANCE * loss[0] + self._allowance[numbers])
 
 
 def _inverse_times(inverses: np.ndarray, chosen: np.ndarray, Z: np.ndarray) -> np.ndarray:
