@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
+
 from weightdecay.base.machine import usable_cores
 
 Item = TypeVar("Item")
@@ -64,6 +66,14 @@ def in_threads(
         cancel()
         wait([future for future in futures if not future.cancel()])
         raise
+
+
+def shared_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left @ right, with the cores sharing the rows of `left`. It is for where BLAS is held to one thread."""
+    threads = threads_for(left.size * right.shape[1])
+    if threads == 1:
+        return left @ right
+    return np.concatenate(in_threads(lambda rows: rows @ right, np.array_split(left, threads)))
 
 
 def ahead_in_threads(work: Callable[[Item], Result], items: Iterable[Item], most: int) -> Iterator[Result]:

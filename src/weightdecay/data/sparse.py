@@ -11,6 +11,8 @@ import numpy as np
 from weightdecay.base.devices import Array
 from weightdecay.data.scaling import Centre, Scatter, centre, shares
 
+_FEW_VECTORS = 4
+
 
 def centre_sparse(X: Array, weights: np.ndarray | None) -> tuple[Array, np.ndarray, Centre]:
     """S, a row m and the centre, such that the centred X is S - m."""
@@ -55,3 +57,11 @@ def sparse_scatter(X: Array, weights: np.ndarray | None) -> Scatter:
     centred, pending, middle = centre_sparse(X, weights)
     weight = X.shape[0] if weights is None else float(weights.sum())
     return Scatter(weight, middle, weight * (shares(X.shape[0], weights) @ centred.power(2) - pending**2))
+
+
+def times_sparse(vectors: np.ndarray, X: Array) -> np.ndarray:
+    """vectors @ X. For a few vectors, SciPy is quicker with one at a time."""
+    if len(vectors) <= _FEW_VECTORS:
+        transposed = X.T
+        return np.array([transposed @ each for each in vectors])
+    return np.ascontiguousarray(vectors @ X)

@@ -1,7 +1,7 @@
 """What one pass tells of a set of rows: the columns' means and spreads, and the model without features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 
@@ -47,6 +47,9 @@ class Census:
 
     def __add__(self, other: "Census") -> "Census":
         return Census(*map(add, vars(self).values(), vars(other).values()))
+
+    def of_columns(self, kept: np.ndarray) -> "Census":
+        return replace(self, columns=Scatter(self.weight, self.columns.centre[kept], self.columns.squares[kept]))
 
     @property
     def effective_rows(self) -> float:

@@ -1,9 +1,11 @@
 """Two stand-ins for the inverse Hessian: a rough one that costs nothing, and the real one at some recent point."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from weightdecay.base.threads import shared_product
 from weightdecay.engines.glm.fitting.objective import Fits, Objective
 
 _FLOOR = 1e-13  # of a diagonal entry: what rounding may have taken from it
@@ -38,15 +40,24 @@ class Rough:
     def diagonal(shape: np.ndarray) -> "Rough":
         return Rough(None, np.ones(1), shape)
 
-    def solve(self, vectors: np.ndarray, alphas: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-        """`vectors` is (fits, outputs, features + 1), and `curvature` (fits, outputs) is summed over the rows."""
+    def solve(self, vectors: np.ndarray, alphas: np.ndarray, curvature: np.ndarray, secant: Any) -> np.ndarray:
+        """`vectors` is (fits, size), and `curvature` (fits, outputs) is summed over the rows.
+
+        With a `secant` (y, s·y), the result is scaled to be right along it, as is usual in L-BFGS.
+        """
         curvature = np.maximum(curvature, _LEAST_CURVATURE * curvature.max(axis=1, keepdims=True) + 1e-300)
-        diagonal = curvature[:, :, None] * self.gram + alphas[:, None, None] * self.shape
-        if self.basis is None:
-            return vectors / diagonal
-        rotated = vectors.reshape(-1, len(self.basis)) @ self.basis
-        rotated /= diagonal.reshape(rotated.shape)
-        return (rotated @ self.basis.T).reshape(vectors.shape)
+        diagonal = (curvature[:, :, None] * self.gram + alphas[:, None, None] * self.shape).reshape(vectors.shape)
+        result = _times(vectors, self.basis) / diagonal
+        if secant is not None:
+            change, real = _times(secant[0], self.basis), secant[1]
+            assumed = np.vecdot(change, np.divide(change, diagonal, out=diagonal))
+            result *= np.where(real > 0, real / assumed, 1)[:, None]
+        return _times(result, None if self.basis is None else self.basis.T)
+
+
+def _times(vectors: np.ndarray, basis: np.ndarray | None) -> np.ndarray:
+    """Each output's part of each vector."""
+    return vectors if basis is None else shared_product(vectors.reshape(-1, len(basis)), basis).reshape(vectors.shape)
 
 
 def _inverse(hessian: np.ndarray, penalty: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from weightdecay.base.devices import Array, empty_beside, host, is_sparse, like
 from weightdecay.data.scaling import Centre, Options, spread
-from weightdecay.data.sparse import subtract_sparse
+from weightdecay.data.sparse import subtract_sparse, times_sparse
 from weightdecay.engines.glm.fitting.census import Census
 
 # A mean below this many spreads is left in. It may come of one huge cell, and would then drown the other rows.
@@ -112,11 +112,13 @@ def _inverse_root(squares: np.ndarray) -> np.ndarray:
     return (squares > 0) / spread(squares, 1.0)
 
 
+def times(vectors: Array, X: Array) -> Array:
+    return times_sparse(vectors, X) if is_sparse(X) else vectors @ X
+
+
 def linear_sums(X: Array, coef: np.ndarray, intercept: np.ndarray | None, offset: Array = 0.0) -> Array:
     """η, (models, outputs, rows), for coefficients of shape (models, outputs, features)."""
-    eta = like(coef.reshape(-1, coef.shape[-1]), X) @ X.T
-    if is_sparse(X):
-        eta = np.ascontiguousarray(eta)
+    eta = times(like(coef.reshape(-1, coef.shape[-1]), X), X.T)
     if intercept is not None:
         eta += like(intercept.reshape(-1, 1), X)
     if not isinstance(offset, float):

@@ -10,16 +10,17 @@ from weightdecay.base.machine import require_memory
 from weightdecay.data.arrays import slices
 from weightdecay.data.rowsets import Everything, RowSet, as_array
 from weightdecay.data.scaling import Options
-from weightdecay.data.source import Source
+from weightdecay.data.source import ArraySource, Source
 from weightdecay.engines.glm.fitting.census import Census, take_censuses
 from weightdecay.engines.glm.fitting.curvature import Rough
 from weightdecay.engines.glm.fitting.design import Design
 from weightdecay.engines.glm.fitting.objective import Objective
 from weightdecay.engines.glm.fitting.path import Paths, TrainingSet, batch_size
-from weightdecay.engines.glm.fitting.wide import Components
+from weightdecay.engines.glm.fitting.wide import Components, FilledColumns
 from weightdecay.families.likelihood import Likelihood
 
 _LARGEST_BASIS = 4096  # the side of a matrix that is worth an eigendecomposition
+_BASIS_WORTH = 4096
 _SETS_AT_ONCE = 32
 _PATH_CELLS = 2**25  # of the optima of one group of sets
 
@@ -37,11 +38,11 @@ class Learner:
 
     numbers: range  # of the sets
     paths: Paths
-    components: Components | None = None
+    narrowing: Components | FilledColumns | None = None
 
     def models(self, theta: np.ndarray) -> Models:
         found = self.paths.objective.design.in_units(theta)
-        return Models(*(found if self.components is None else self.components.widened(*found)))
+        return Models(*(found if self.narrowing is None else self.narrowing.widened(*found)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +66,21 @@ class Training:
         if self.is_narrowed:
             yield from map(self._narrowed, range(len(self.sets)))
             return
-        census = self.sets[0].census
-        whole = Objective.of(self.source, self.family, Design.of(census, self.options))
-        rough = _rough(whole, census, has_basis=self.source.n_features <= _LARGEST_BASIS)
+        source, sets = self.source, self.sets
+        filled = FilledColumns.of(source) if isinstance(source, ArraySource) and source.is_sparse else None
+        if filled is not None:
+            source, sets = filled.source, [replace(each, census=each.census.of_columns(filled.kept)) for each in sets]
+        whole = Objective.of(source, self.family, Design.of(sets[0].census, self.options))
+        # The basis must not cost more than the iterations that it saves, which are cheap on sparse rows.
+        has_basis = (
+            source.n_features <= _LARGEST_BASIS
+            and source.n_features**2 <= _BASIS_WORTH * source.row_cost * whole.family.n_outputs
+        )
+        rough = _rough(whole, sets[0].census, has_basis)
         at_once = min(_SETS_AT_ONCE, batch_size(whole), _PATH_CELLS // (n_strengths * whole.size))
         for group in slices(len(self.sets), at_once):
             objective = replace(whole, uses=self._uses(self.rows[group]))
-            yield Learner(range(group.start, group.stop), Paths(objective, rough, self.sets[group]))
+            yield Learner(range(group.start, group.stop), Paths(objective, rough, sets[group]), filled)
 
     def _uses(self, sets: Sequence[RowSet]) -> np.ndarray | None:
         if list(sets) == [Everything()]:

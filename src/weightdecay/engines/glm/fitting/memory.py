@@ -4,10 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-
-def history_length(size: int) -> int:
-    """Long vectors make the history cost more than the pass over the rows."""
-    return 12 if size <= 2**16 else 5
+HISTORY = 4  # pairs; with a preconditioner, more save under a twentieth of the iterations
+_LONG = 2**14
 
 
 class Memory:
@@ -18,18 +16,21 @@ class Memory:
     """
 
     def __init__(self, n_fits: int, size: int) -> None:
-        self._length, self._count = history_length(size), 0
-        self._S = self._Y = np.empty((n_fits, 0, size))
-        self._D = np.zeros((n_fits, self._length, 1))
-        self._inverse = np.zeros((n_fits, self._length, self._length))  # R⁻¹, with zeros for a pair that is not in use
+        self._count = 0
+        self._S, self._Y = np.empty((n_fits, HISTORY, size)), np.empty((n_fits, HISTORY, size))
+        self._D = np.zeros((n_fits, HISTORY, 1))
+        self._inverse = np.zeros((n_fits, HISTORY, HISTORY))  # R⁻¹, with zeros for a pair that is not in use
 
-    def solve(self, gradient: np.ndarray, precondition: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        used = min(self._count, self._length)
+    def solve(self, gradient: np.ndarray, precondition: Callable[..., np.ndarray]) -> np.ndarray:
+        """About H⁻¹g. `precondition` is given a vector, and the latest y and s·y to set its scale by."""
+        used = min(self._count, HISTORY)
         if used == 0:
-            return precondition(gradient)
+            return precondition(gradient, None)
         S, Y, D, inverse = self._S[:, :used], self._Y[:, :used], self._D[:, :used], self._inverse[:, :used, :used]
         a = inverse @ (S @ gradient[:, :, None])
-        r = precondition(gradient - (a.mT @ Y)[:, 0])
+        latest, remainder = (self._count - 1) % HISTORY, (a.mT @ Y)[:, 0]
+        np.subtract(gradient, remainder, out=remainder)
+        r = precondition(remainder, (Y[:, latest], D[:, latest, 0]))
         b = inverse.mT @ (D * a - Y @ r[:, :, None])
         r += (b.mT @ S)[:, 0]
         return r
@@ -39,9 +40,7 @@ class Memory:
 
         A pair that shows no curvature is never used.
         """
-        slot, used = self._count % self._length, min(self._count + 1, self._length)
-        if used > self._S.shape[1]:  # most fits finish early, so the room is made as it is needed
-            self._S, self._Y = (_lengthened(each, min(4 * used, self._length)) for each in (self._S, self._Y))
+        slot, used = self._count % HISTORY, min(self._count + 1, HISTORY)
         self._count += 1
         self._S[:, slot], self._Y[:, slot] = step, change
         inverse = self._inverse[:, :used, :used]
@@ -53,15 +52,16 @@ class Memory:
         inverse[:, slot, slot], self._D[:, slot] = reciprocal[:, 0], own
 
     def forget(self, fits: np.ndarray) -> None:
-        self._inverse[fits] = 0
+        self._inverse[fits] = self._D[fits] = 0
         if fits.all():
             self._count = 0
 
     def keep(self, kept: np.ndarray) -> None:
-        self._S, self._Y, self._D, self._inverse = self._S[kept], self._Y[kept], self._D[kept], self._inverse[kept]
-
-
-def _lengthened(history: np.ndarray, length: int) -> np.ndarray:
-    longer = np.empty((len(history), length, history.shape[2]))
-    longer[:, : history.shape[1]] = history
-    return longer
+        self._D, self._inverse, used = self._D[kept], self._inverse[kept], min(self._count, HISTORY)
+        if self._S[0].size < _LONG:
+            self._S, self._Y = self._S[kept], self._Y[kept]
+            return
+        for new, old in enumerate(kept.tolist()):  # in place, as a copy would take longer than an iteration
+            if new != old:
+                self._S[new, :used], self._Y[new, :used] = self._S[old, :used], self._Y[old, :used]
+        self._S, self._Y = self._S[: len(kept)], self._Y[: len(kept)]

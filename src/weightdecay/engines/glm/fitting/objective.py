@@ -3,18 +3,23 @@
 A fit minimizes  Σ weight·ℓ(y, Zθᵀ) + ½·Σ penalty·(θ - pull)²  over its own training rows. `pull` is 0 but at decay 0.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from weightdecay.base.threads import in_threads, threads_for
 from weightdecay.data.source import ArraySource, Source
 from weightdecay.engines.glm.fitting.design import Design
 from weightdecay.engines.glm.fitting.passes import CELL_COST, LOSS_COST, Membership, Rows
 from weightdecay.families.likelihood import Likelihood
 
 _STREAMED_CELL_COST = 400  # in multiply-adds, as all costs are
+_SQUAT = 3  # rows for each feature
 _CALL_COST = 10**7
 
 
@@ -55,6 +60,7 @@ class Objective:
     design: Design
     quick: Rows | None  # in float32
     uses: np.ndarray | None = None  # (sets, rows): how often each set of training rows holds each row
+    _interrupted: Event = field(default_factory=Event)
 
     @staticmethod
     def of(source: Source, family: Likelihood, design: Design) -> "Objective":
@@ -70,6 +76,8 @@ class Objective:
 
     def at(self, fits: Fits, theta: np.ndarray, exact: np.ndarray) -> Point:
         """`exact` marks the fits that need float64."""
+        if self._interrupted.is_set():
+            raise CancelledError
         if self.quick is None or exact.all() or not exact.any():
             loss, gradient, curvature = self.rows(exact[0]).descent(theta, self._members(fits))
         else:
@@ -103,13 +111,23 @@ class Objective:
     def hessian_cost(self) -> int:
         """For one fit, with its inverse."""
         forming = self.source.n_rows * self.size * (self.size // 2 + CELL_COST) + self.gradient_cost
-        import os
-
-        return float(os.environ.get("PM", 1)) * (3 * forming // 2 + 6 * self.size**3 + _CALL_COST // 4)
+        return 2 * forming + 8 * self.size**3 + _CALL_COST // 3
 
     @property
     def is_streamed(self) -> bool:
         return not isinstance(self.source, ArraySource)
+
+    def threads_for_fits(self, n_fits: int) -> int:
+        """Passes share the rows among the cores. With few rows for each feature, it is better to share the fits."""
+        is_squat = self.source.n_rows < _SQUAT * self.source.n_features
+        on_this_machine = not self.is_streamed and self.source.device is None
+        return threads_for(n_fits * self.gradient_cost) if is_squat and on_this_machine else 1
+
+    def side_by_side(self, work: Callable[[Any], Any], batches: Sequence[Any], threads: int) -> list[Any]:
+        """The results of work on batches of fits, in order. Ctrl-C ends each at its next pass."""
+        if threads == 1 or len(batches) == 1:
+            return list(map(work, batches))
+        return in_threads(np.errstate(all="ignore")(work), batches, cancel=self._interrupted.set)
 
     @cached_property
     def pass_cost(self) -> int:

@@ -15,7 +15,7 @@ from weightdecay.data.arrays import slices
 from weightdecay.data.rowsets import Everything, Span
 from weightdecay.data.source import ArraySource, Chunk, Job, Source
 from weightdecay.engines.glm.fitting.census import offsets
-from weightdecay.engines.glm.fitting.design import Design, Standardized, linear_sums
+from weightdecay.engines.glm.fitting.design import Design, Standardized, linear_sums, times
 from weightdecay.families.likelihood import Likelihood, Terms
 
 _CHUNK_BYTES = 2**20  # of η; with less, threads wait on each other between NumPy's calls
@@ -108,8 +108,7 @@ class Rows:
 
     def _models(self, theta: np.ndarray, members: Membership) -> "_Models":
         coef, intercept = self.design.coefficients(theta)
-        flat = coef.reshape(-1, coef.shape[-1]).astype(self.dtype, "F" if self.source.is_sparse else "K", copy=False)
-        return _Models(self.family, self.design, flat.reshape(coef.shape), intercept, members)
+        return _Models(self.family, self.design, coef.astype(self.dtype, copy=False), intercept, members)
 
     def _run(self, work: Any, members: Membership, chunk_rows: int, cost: int) -> Any:
         # A source that can't keep its rows in order refuses a job that picks them by position.
@@ -139,7 +138,7 @@ class _Models:
         eta = linear_sums(X, self.coef, self.intercept, offsets(Y))
         loss, slope, curvature = self.family.descent(Y[:, 0], eta, self.members.weights(chunk, self.coef.dtype))
         totals = None if self.intercept is None else _doubles(slope.sum(axis=-1))
-        products = slope.reshape(-1, len(chunk)) @ X
+        products = times(slope.reshape(-1, len(chunk)), X)
         return _doubles(loss), products if is_sparse(X) else _doubles(products), totals, _doubles(curvature)
 
     def hessians(self, chunk: Chunk) -> np.ndarray:

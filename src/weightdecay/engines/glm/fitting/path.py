@@ -10,23 +10,19 @@ from functools import partial
 
 import numpy as np
 
-from weightdecay.data.arrays import slices
+from weightdecay.data.arrays import ceil_divide, slices
 from weightdecay.engines.glm.fitting.census import Census
 from weightdecay.engines.glm.fitting.curvature import Rough, inverses
 from weightdecay.engines.glm.fitting.lbfgs import Optimum, Standing, minimize
-from weightdecay.engines.glm.fitting.memory import history_length
 from weightdecay.engines.glm.fitting.objective import Fits, Objective, largest
 from weightdecay.engines.glm.fitting.preconditioner import HELD_CELLS, Preconditioner
 
 # On a step, relative to θ. The step is then still taken. A fold's model is only there to be scored.
-MODEL_TOLERANCE, FOLD_TOLERANCE = 1e-7, 3e-5
+MODEL_TOLERANCE, FOLD_TOLERANCE = 1e-7, 1e-4
 _SURE_WITHIN = 1000  # times the tolerance
-_BATCH_CELLS = 2**27  # of the vectors that one batch of fits holds
+_BATCH_CELLS = 2**21  # of θ in one batch of fits, which holds some twenty such arrays
 _BATCH_SUMS = 2048  # values of η for each row
-import os
 
-WEXP = float(os.environ.get("WEXP", 0.5))
-FOLD_TOLERANCE = float(os.environ.get("FT", 3e-5))
 _NEIGHBOURS = 6
 _VANISHING = 1e-9  # the strength that stands in for 0, relative to the curvature
 
@@ -67,13 +63,20 @@ class Paths:
     def solve(self, alphas: np.ndarray, report: Callable[[int], None]) -> None:
         """Those that are not solved yet. `report` is told each number of fits that has been finished."""
         waiting = np.array([alpha for alpha in alphas.tolist() if alpha not in self._solved])
+        objective, n_sets = self.objective, len(self.shapes)
         for wave, worth in self._waves(waiting):
-            for batch in slices(len(wave), batch_size(self.objective) // len(self.shapes)):
-                self._solve_batch(wave[batch], worth)
-                report(len(wave[batch]) * len(self.shapes))
+            threads = objective.threads_for_fits(len(wave) * n_sets)
+            n_rounds = ceil_divide(len(wave), threads * max(batch_size(objective) // n_sets, 1))
+            for part in np.array_split(wave, n_rounds) if n_rounds else ():
+                batches = [part[first::threads] for first in range(min(threads, len(part)))]  # of like difficulty
+                for solved, hessians in objective.side_by_side(partial(self._solve_batch, worth), batches, threads):
+                    self._solved |= solved
+                    if (len(self._hessians) + len(hessians)) * objective.size**2 <= HELD_CELLS:
+                        self._hessians |= hessians
+                report(len(part) * n_sets)
 
-    def _waves(self, alphas: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-        """Each wave's strengths, and their distance on the grid."""
+    def _waves(self, alphas: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+        """Each wave's strengths, and about how many strengths each of its Hessians is worth."""
         objective = self.objective
         fits_per_pass = objective.pass_cost / (objective.gradient_cost * len(self.shapes))
         strides = (1,) if objective.is_streamed else (4, 1) if fits_per_pass > 2 else (8, 4, 2, 1)
@@ -81,9 +84,10 @@ class Paths:
         for stride in strides:
             chosen = is_waiting & ((place % stride == 0) | (place == len(alphas) - 1))
             is_waiting &= ~chosen
-            yield alphas[chosen], stride**WEXP if is_waiting.any() else 1
+            yield alphas[chosen], stride**0.5 if is_waiting.any() else 1
 
-    def _solve_batch(self, alphas: np.ndarray, worth: int) -> None:
+    def _solve_batch(self, worth: float, alphas: np.ndarray) -> tuple[dict[float, Optimum], dict[float, np.ndarray]]:
+        """The optima, and the Hessians that were formed on the way."""
         objective, n_sets = self.objective, len(self.shapes)
         teams, sets = np.divmod(np.arange(len(alphas) * n_sets), n_sets)
         fits = self.fits(alphas[teams], sets)
@@ -91,11 +95,9 @@ class Paths:
         self._lend_hessians(preconditioner, alphas, fits, teams)
         is_close = partial(has_converged, self._tolerances[sets])
         found = minimize(objective, fits, self._starts(alphas), preconditioner, is_close)
-        for alpha, own in zip(alphas.tolist(), slices(len(fits), n_sets), strict=True):
-            self._solved[alpha] = Optimum(*(values[own] for values in found))
-        for team, hessian in preconditioner.hessians.items():
-            if alphas[team] > 0 and (len(self._hessians) + 1) * hessian.size <= HELD_CELLS:
-                self._hessians[alphas[team]] = hessian
+        by_strength = (Optimum(*(values[own] for values in found)) for own in slices(len(fits), n_sets))
+        hessians = {alphas[team]: hessian for team, hessian in preconditioner.hessians.items() if alphas[team] > 0}
+        return dict(zip(alphas.tolist(), by_strength, strict=True)), hessians
 
     def _lend_hessians(self, preconditioner: Preconditioner, alphas: np.ndarray, fits: Fits, teams: np.ndarray) -> None:
         """Each strength gets that of the nearest one, if that one had any."""
@@ -123,8 +125,7 @@ class Paths:
 
 def batch_size(objective: Objective) -> int:
     """The most fits that are worked on at once."""
-    vectors = 2 * history_length(objective.size) + 12
-    return max(min(_BATCH_CELLS // (vectors * objective.size), _BATCH_SUMS // objective.family.n_outputs), 1)
+    return max(min(_BATCH_CELLS // objective.size, _BATCH_SUMS // objective.family.n_outputs), 1)
 
 
 def _interpolation(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Which stand-in for its inverse Hessian each fit uses, and when a new Hessian is worth its cost."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -112,18 +113,16 @@ class Preconditioner:
         held = len(np.unique(self._slots[self._slots != _NONE]))
         return np.concatenate([leaders[has_one], leaders[~has_one][: max(room - held, 0)]])[:room]
 
-    def solve(self, vectors: np.ndarray, fits: Fits, here: Point) -> np.ndarray:
+    def solve(self, vectors: np.ndarray, secant: Any, fits: Fits, here: Point) -> np.ndarray:
         """About H⁻¹v, for `vectors` of shape (fits, size)."""
         shape, is_rough = here.theta.shape, self._slots == _NONE
         if is_rough.all():
-            result = self._rough.solve(vectors.reshape(shape), fits.alphas, here.curvature).reshape(vectors.shape)
+            result = self._rough.solve(vectors, fits.alphas, here.curvature, secant)
         else:
             result = self._by_inverses(vectors)
-            if is_rough.any():
-                rough = self._rough.solve(
-                    vectors.reshape(shape)[is_rough], fits.alphas[is_rough], here.curvature[is_rough]
-                )
-                result[is_rough] = rough.reshape(len(rough), -1)
+            if len(some := np.flatnonzero(is_rough)):
+                secant = None if secant is None else [each[some] for each in secant]
+                result[some] = self._rough.solve(vectors[some], fits.alphas[some], here.curvature[some], secant)
         if self._downdate is not None:
             result += self._downdate.times(vectors)
         if shape[1] > 1:  # the classes' weights add up to 0 at the optimum, so they are kept that way

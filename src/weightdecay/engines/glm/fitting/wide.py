@@ -17,6 +17,7 @@ from weightdecay.data.wide import Columns, row_products
 from weightdecay.engines.glm.fitting.census import Census
 
 _DOMINANT = 1e6  # times the median column's sum of squares. Such columns would erase the others from D·Dᵀ
+_MOSTLY_FILLED = 0.9
 _EPSILON = 2.0**-52
 
 
@@ -64,3 +65,30 @@ def _dominant_columns(census: Census, options: Options) -> np.ndarray:
         return np.arange(0)
     found = np.flatnonzero(squares > _DOMINANT * np.median(squares[squares > 0]))
     return found[np.argsort(-squares[found])[: census.n_rows]]
+
+
+@dataclass(frozen=True, eq=False)
+class FilledColumns:
+    """Hashed text leaves many columns empty. Their coefficients are 0, and need not be carried through every step."""
+
+    source: ArraySource
+    kept: np.ndarray
+    width: int
+
+    @staticmethod
+    def of(source: ArraySource) -> "FilledColumns | None":
+        X = source.data.X
+        kept = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]))
+        if not 0 < len(kept) < _MOSTLY_FILLED * X.shape[1]:
+            return None
+        places = np.zeros(X.shape[1], X.indices.dtype)
+        places[kept] = np.arange(len(kept))
+        narrow = type(X)((X.data, places[X.indices], X.indptr), (X.shape[0], len(kept)))
+        return FilledColumns(
+            ArraySource.of(replace(source.data, X=narrow), source.layout, source.device), kept, X.shape[1]
+        )
+
+    def widened(self, coef: np.ndarray, intercept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        wide = np.zeros((*intercept.shape, self.width))
+        wide[..., self.kept] = coef
+        return wide, intercept

@@ -13,7 +13,7 @@ from weightdecay.engines.glm.fitting.learner import Models
 from weightdecay.families.logistic import Logistic
 from weightdecay.results.scorecard import Grader, Scorecard
 
-_CHUNK_CELLS = 2**17
+_CHUNK_CELLS, _SPARSE_CHUNK_CELLS = 2**18, 2**21
 GRADING_COST = 1000  # multiply-adds for each value of η
 
 
@@ -40,12 +40,5 @@ class _Scorer:
 def scoring_job(source: Source, rows: RowSet, models: Models, training: Census, grader: Grader) -> Job:
     """It gives the scorecard, and for each class the rows that were left out because training had none of it."""
     n_sums = models.intercept.size
-    coef = models.coef
-    if source.is_sparse:  # SciPy would otherwise transpose them for each chunk
-        coef = np.asfortranarray(coef.reshape(n_sums, -1)).reshape(coef.shape)
-    scorer = _Scorer(Models(coef, models.intercept), training, grader)
-    return Job(scorer, scoring_rows(n_sums), rows, n_sums * (source.row_cost + GRADING_COST))
-
-
-def scoring_rows(n_sums: int) -> int:
-    return max(_CHUNK_CELLS // n_sums, 1024)
+    chunk_rows = max((_SPARSE_CHUNK_CELLS if source.is_sparse else _CHUNK_CELLS) // n_sums, 1024)
+    return Job(_Scorer(models, training, grader), chunk_rows, rows, n_sums * (source.row_cost + GRADING_COST))

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from weightdecay.base.devices import host
-from weightdecay.base.threads import threads_for
 from weightdecay.data.arrays import ceil_divide, slices
 from weightdecay.data.rowsets import Listed
-from weightdecay.data.source import Chunk, add_up
+from weightdecay.data.source import Chunk
 from weightdecay.engines.glm.fitting.census import offsets
 from weightdecay.engines.glm.fitting.lbfgs import Optimum, Standing, minimize
 from weightdecay.engines.glm.fitting.objective import Fits, dot, largest
@@ -23,7 +22,6 @@ _MOST_DOUBT = 100
 _UNRESOLVED = 1e10  # 1/(1 - leverage), past which the downdated Hessian is mostly rounding
 _LONGEST_MOVE = 10.0  # beyond η's own size, for a start
 _BATCH_CELLS = 2**17  # of θ
-_FEW_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,16 +39,13 @@ class Refitter:
         assert rows is not None
         Z = objective.design.columns(host(rows.X).astype(np.float64, copy=False)).T
         rows = replace(rows, X=np.ascontiguousarray(Z))
-        # With few rows, a refit's own steps take longer than its passes, so the cores share the refits instead.
-        has_few_rows = objective.source.n_rows <= _FEW_ROWS and not objective.is_streamed
-        threads = threads_for(len(numbers) * objective.gradient_cost / 10) if has_few_rows else 1
+        threads = objective.threads_for_fits(len(numbers))
         size = min(max(_BATCH_CELLS // objective.size, 128), ceil_divide(len(numbers), threads))
 
-        @np.errstate(all="ignore")
-        def refit(batch: slice) -> list[np.ndarray]:
-            return [self._refit(strengths[batch], rows.take(places[batch]))]
+        def refit(batch: slice) -> np.ndarray:
+            return self._refit(strengths[batch], rows.take(places[batch]))
 
-        return np.concatenate(add_up(refit, list(slices(len(numbers), size)), threads))
+        return np.concatenate(objective.side_by_side(refit, list(slices(len(numbers), size)), threads))
 
     def _refit(self, strengths: np.ndarray, rows: Chunk) -> np.ndarray:
         """Each fit has one of `rows`, whose features are the design's."""
