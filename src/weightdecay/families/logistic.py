@@ -69,16 +69,10 @@ class TwoClasses(Logistic):
         margin, limit = eta * sign, LARGEST_EXPONENT if eta.itemsize == 8 else _LARGEST_IN_FLOAT32
         odds = margin.clip(-limit, limit)
         total = 1 + xp.exp(odds, out=odds)
-        right = 1 / total
-
-        # This is log1p(odds), in a third of the time: the second term puts back what rounding took from 1 + odds.
-        loss = xp.log(total)
-        total -= 1
-        total -= odds
-        total *= right
-        loss -= total
+        loss = _log_of_sum(total, 1, odds)
         xp.maximum(loss, margin, out=loss)  # past the clip, the loss is the margin itself
 
+        right = 1 / total
         wrong = xp.multiply(odds, right, out=odds)
         right *= wrong
         wrong *= sign
@@ -108,14 +102,16 @@ class ManyClasses(Logistic):
         self.n_outputs = len(self.classes)
 
     def terms(self, y: Array, eta: Array) -> Terms:
-        own = _cells_of(y)
-        shifted = _below_zero(eta + 0)
-        p = namespace(eta).exp(shifted)
-        total = p.sum(axis=1)
-        p /= total[:, None]
+        """1 - p would lose its digits where the model is sure, so it is summed from the other classes."""
+        own, shifted = _cells_of(y), _below_zero(eta + 0)
+        odds, is_top = namespace(eta).exp(shifted), shifted == 0
+        beside_top = (odds * ~is_top).sum(axis=1, keepdims=True)
+        beside_top += is_top.sum(axis=1, keepdims=True) - 1
+        total = 1 + beside_top
+        p, rest = odds / total, (beside_top + (1 - odds)) / total
         slope = p + 0
-        slope[own] -= 1
-        return Terms(namespace(eta).log(total) - shifted[own], slope, curvature=p * (1 - p), coupling=p)
+        slope[own] = -rest[own]
+        return Terms(_log_of_sum(total, 1, beside_top)[:, 0] - shifted[own], slope, curvature=p * rest, coupling=p)
 
     def descent(self, y: Array, eta: Array, weights: Array) -> Descent:
         """In place, since this is where the time goes.
@@ -135,7 +131,7 @@ class ManyClasses(Logistic):
         slope *= factor[:, None]
         is_class = y[:, None] == like(np.arange(self.n_outputs, dtype=np.float64), y)
         curvature = (others * factor) @ (is_class * xp.ones_like(y)[:, None])
-        return Descent(((xp.log(total) - own_eta) * weights).sum(axis=-1), slope, curvature)
+        return Descent(((_log_of_sum(total, own_odds, others) - own_eta) * weights).sum(axis=-1), slope, curvature)
 
     def predict(self, eta: np.ndarray) -> np.ndarray:
         return softmax(eta)
@@ -175,6 +171,16 @@ def require_sensible_classes(labels: Sequence[Any], n_rows: int, target: str, ad
 def softmax(eta: np.ndarray) -> np.ndarray:
     odds = np.exp(_below_zero(eta.copy()))
     return odds / odds.sum(axis=1, keepdims=True)
+
+
+def _log_of_sum(total: Array, large: Array, small: Array) -> Array:
+    """log(large + small), with what rounding took from their `total` put back. log1p would take three times as long."""
+    lost = total - large
+    lost -= small
+    lost /= total
+    logarithm = namespace(total).log(total)
+    logarithm -= lost
+    return logarithm
 
 
 def _below_zero(eta: Array) -> Array:

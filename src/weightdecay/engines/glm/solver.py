@@ -21,7 +21,7 @@ from weightdecay.engines.glm import grid
 from weightdecay.engines.glm.fitting.census import Census, take_censuses
 from weightdecay.engines.glm.fitting.lbfgs import Optimum
 from weightdecay.engines.glm.fitting.learner import Learner, Models, Training
-from weightdecay.engines.glm.fitting.path import FOLD_TOLERANCE, MODEL_TOLERANCE, TrainingSet
+from weightdecay.engines.glm.fitting.path import MODEL_TOLERANCE, TrainingSet, fold_tolerance
 from weightdecay.engines.glm.fitting.undecayed import undecayed_optimum
 from weightdecay.engines.glm.scoring.held_out import scoring_job
 from weightdecay.engines.glm.scoring.leave_one_out import leave_one_out
@@ -92,7 +92,7 @@ class _Solver:
         sets, self._splits = [TrainingSet(self.census, MODEL_TOLERANCE)], []
         for split, own in zip(folds.splits if folds else (), of_folds, strict=True):
             if own is not None and own.can_be_fitted:
-                sets.append(TrainingSet(own, FOLD_TOLERANCE))
+                sets.append(TrainingSet(own, fold_tolerance(source, family.n_outputs)))
                 self._splits.append(split)
         self._n_skipped = len(of_folds) - len(self._splits)
         if folds and not self._splits:

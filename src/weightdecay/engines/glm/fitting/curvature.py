@@ -96,7 +96,7 @@ def inverses(hessians: np.ndarray, penalties: np.ndarray) -> np.ndarray:
 def hessians_at(
     objective: Objective, fits: Fits, theta: np.ndarray, exact: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each fit's Hessian without the penalty, and its inverse with it. float32 will do unless a column is nearly a mixture of others."""
+    """Each fit's Hessian without the penalty, and its inverse with it. float32 will do unless columns are collinear."""
     hessians = objective.hessians(fits, theta, exact)
     found = inverses(hessians, fits.penalty)
     if not exact and objective.quick is not None:
@@ -107,5 +107,5 @@ def hessians_at(
 
 
 def inflation(hessians: np.ndarray, inverses: np.ndarray) -> np.ndarray:
-    """Each fit's largest variance inflation H[j, j]·H⁻¹[j, j], which is about how much its inverse magnifies rounding."""
+    """Each fit's largest variance inflation H[j, j]·H⁻¹[j, j], about how much its inverse magnifies rounding."""
     return (np.einsum("fjj->fj", hessians) * np.einsum("fjj->fj", inverses)).max(axis=1)

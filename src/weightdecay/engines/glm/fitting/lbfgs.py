@@ -51,19 +51,18 @@ class _Progress:
     is_exact: np.ndarray  # it has been evaluated in float64
     length: np.ndarray  # the share of its next step that it will try
     least_gain: np.ndarray
-    idle: np.ndarray  # iterations since the gain last halved, while it was small
+    idle: np.ndarray  # iterations since the gain last halved
 
     @staticmethod
-    def start(count: int, is_exact: bool) -> "_Progress":
-        return _Progress(
-            np.arange(count), np.full(count, is_exact), np.ones(count), np.full(count, np.inf), np.zeros(count, np.intp)
-        )
+    def start(is_exact: np.ndarray) -> "_Progress":
+        count = len(is_exact)
+        return _Progress(np.arange(count), is_exact, np.ones(count), np.full(count, np.inf), np.zeros(count, np.intp))
 
     def take(self, kept: np.ndarray) -> "_Progress":
         return _Progress(*(values[kept] for values in vars(self).values()))
 
     def note(self, gain: np.ndarray) -> None:
-        is_moving = (gain < self.least_gain / 2) | (gain > np.where(self.is_exact, _INVISIBLE, _FAINT))
+        is_moving = (gain < self.least_gain / 2) | (self.is_exact & (gain > _INVISIBLE))
         self.idle = np.where(is_moving, 0, self.idle + 1)
         self.least_gain = np.where(is_moving, gain, self.least_gain)
 
@@ -73,7 +72,7 @@ class _Progress:
         return self.is_exact & (self.idle > _PATIENCE)
 
     def needs_float64(self, gain: np.ndarray, blur: float) -> np.ndarray:
-        is_stuck = self.idle > np.where(gain < _NOISY, 0, _PATIENCE)
+        is_stuck = self.idle > np.where(gain < _NOISY, 0, np.where(gain < _FAINT, _PATIENCE, 3 * _PATIENCE))
         may_overflow = ~(self.length > 1e-4)
         return ~self.is_exact & (~(gain > 30 * blur) | is_stuck | may_overflow)
 
@@ -84,17 +83,22 @@ def minimize(
     start: np.ndarray,
     preconditioner: Preconditioner,
     is_close: Callable[[Standing], np.ndarray],
+    exact: np.ndarray | bool = False,
 ) -> Optimum:
+    """`exact` marks fits that are known to need float64."""
     found = Optimum(np.empty_like(start), np.empty(len(fits)), np.zeros(len(fits), np.intp))
     blur = _BLURRED * min(10 * objective.size / objective.source.n_rows, 1)  # rounding averages out over many rows
-    memory, progress = Memory(len(fits), objective.size), _Progress.start(len(fits), objective.quick is None)
+    memory, progress = (
+        Memory(len(fits), objective.size),
+        _Progress.start(np.full(len(fits), objective.quick is None) | exact),
+    )
     here = objective.at(fits, start, progress.is_exact)
     if objective.quick is not None and not np.isfinite(here.value.sum() + here.gradient.sum()):
         progress.is_exact[:] = True
         here = objective.at(fits, start, progress.is_exact)
 
     for iteration in range(1, _MOST_ITERATIONS):
-        if (renewed := preconditioner.renew(fits, here)).any():
+        if (renewed := preconditioner.renew(fits, here, progress.is_exact)).any():
             memory.forget(renewed)
         gradient = here.gradient.reshape(len(fits), -1)
         step = memory.solve(gradient, partial(preconditioner.solve, fits=fits, here=here)).reshape(here.theta.shape)

@@ -11,14 +11,17 @@ from functools import partial
 import numpy as np
 
 from weightdecay.data.arrays import ceil_divide, slices
+from weightdecay.data.source import Source
 from weightdecay.engines.glm.fitting.census import Census
 from weightdecay.engines.glm.fitting.curvature import Rough, inverses
 from weightdecay.engines.glm.fitting.lbfgs import Optimum, Standing, minimize
 from weightdecay.engines.glm.fitting.objective import Fits, Objective, largest
+from weightdecay.engines.glm.fitting.passes import LOSS_COST
 from weightdecay.engines.glm.fitting.preconditioner import HELD_CELLS, Preconditioner
 
-# On a step, relative to θ. The step is then still taken. A fold's model is only there to be scored.
-MODEL_TOLERANCE, FOLD_TOLERANCE = 1e-7, 1e-4
+# On a step, relative to θ. The step is then still taken.
+MODEL_TOLERANCE = 1e-7
+_FOLD_TOLERANCE, _SMALL = 1e-4, 10**6  # and the multiply-adds of a pass, under which saving a few isn't worth a digit
 _SURE_WITHIN = 1000  # times the tolerance
 _BATCH_CELLS = 2**21  # of θ in one batch of fits, which holds some twenty such arrays
 _BATCH_SUMS = 2048  # values of η for each row
@@ -31,6 +34,11 @@ _VANISHING = 1e-9  # the strength that stands in for 0, relative to the curvatur
 class TrainingSet:
     census: Census
     tolerance: float
+
+
+def fold_tolerance(source: Source, n_outputs: int) -> float:
+    """A fold's model is only there to be scored, and over many rows its errors average out."""
+    return MODEL_TOLERANCE if source.n_rows * n_outputs * (source.row_cost + LOSS_COST) < _SMALL else _FOLD_TOLERANCE
 
 
 class Paths:
@@ -148,7 +156,7 @@ def has_converged(tolerances: np.ndarray, standing: Standing) -> np.ndarray:
     The penalty alone gives every direction some curvature, so gradient/penalty is about the most that can be left.
     """
     theta, tolerance = standing.here.theta, tolerances[standing.numbers]
-    is_close = largest(standing.step) <= tolerance * (1 + largest(theta))
+    is_close = standing.gain <= 100 * tolerance**2 * np.abs(standing.here.value)
     if not is_close.any():
         return is_close
     theta, step, tolerance = theta[is_close], standing.step[is_close], tolerance[is_close]

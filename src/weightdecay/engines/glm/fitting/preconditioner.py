@@ -29,8 +29,8 @@ class Downdate:
 class Preconditioner:
     """Fits of one team, such as the folds at one strength, are alike enough to share a Hessian.
 
-    A team gets a new one when, at its present pace, the iterations that it would save cost more than it does. So a small
-    problem is solved by Newton's method, and a huge one never sees a Hessian.
+    A team gets a new one when, at its present pace, the iterations that it would save cost more than it does.
+    So a small problem soon gets Newton's steps, and a huge one never sees a Hessian.
     """
 
     def __init__(self, objective: Objective, rough: Rough, teams: np.ndarray, goal: float, worth: float = 1.0) -> None:
@@ -76,7 +76,7 @@ class Preconditioner:
         saved = cost * np.bincount(self._teams, np.fmax(to_go / pace - to_go / _NEWTON_PACE, 0), self._n_teams)
         return np.flatnonzero((spent >= price / 4) & (saved + spent / 4 >= price))
 
-    def renew(self, fits: Fits, here: Point) -> np.ndarray:
+    def renew(self, fits: Fits, here: Point, is_exact: np.ndarray) -> np.ndarray:
         """Call before each iteration. It marks the fits that got a new Hessian."""
         n_teams, due = self._n_teams, self._due()
         self.is_own = np.zeros(len(fits), np.bool_)
@@ -89,7 +89,9 @@ class Preconditioner:
             return self.is_own
 
         teams = self._teams[leaders]
-        hessians, found = hessians_at(self._objective, fits[leaders], here.theta[leaders])
+        hessians, found = hessians_at(
+            self._objective, fits[leaders], here.theta[leaders], bool(is_exact[leaders].any())
+        )
         if self._worth > 1:
             self.hessians.update(zip(teams.tolist(), hessians, strict=True))
         new_slots = np.full(n_teams, _NONE)

@@ -16,7 +16,7 @@ from weightdecay.data.source import ArraySource, Chunk
 from weightdecay.data.wide import Columns, row_products
 from weightdecay.engines.glm.fitting.census import Census
 
-_DOMINANT = 1e6  # times the median column's sum of squares. Such columns would erase the others from D·Dᵀ
+_DOMINANT = 1e5  # times the variance of the n-th largest column. Such columns would erase the others from D·Dᵀ
 _MOSTLY_FILLED = 0.9
 _EPSILON = 2.0**-52
 
@@ -63,8 +63,8 @@ def _dominant_columns(census: Census, options: Options) -> np.ndarray:
     squares = census.variance + (0 if options.fit_intercept else census.columns.centre.mean**2)
     if options.standardize or not squares.any():
         return np.arange(0)
-    found = np.flatnonzero(squares > _DOMINANT * np.median(squares[squares > 0]))
-    return found[np.argsort(-squares[found])[: census.n_rows]]
+    largest = np.argsort(-squares)[: min(census.n_rows, np.count_nonzero(squares))]
+    return largest[squares[largest] > _DOMINANT * squares[largest[-1]]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,10 +49,10 @@ def leave_one_out(
         places = _anchor_places(alphas, objective.size / (census.effective_rows * mean_loss))
     exact = census.n_rows < _TALL * objective.size  # leverages near 1 need all their digits
     hessians, inverses = hessians_at(objective, fits[places], optimum.theta[places], exact)
-    anchors = Anchors(places, inverses, _mixture(alphas, places))
+    anchors = Anchors(places, inverses, inflation(hessians, inverses), _mixture(alphas, places))
 
     harmless = _TRUST_BUDGET * optimum.loss / census.weight  # the training loss is never above the held-out one
-    is_mild = _suits_float32(family, census) and inflation(hessians, inverses).max() < MOST_INFLATION
+    is_mild = _suits_float32(family, census) and anchors.inflation.max() < MOST_INFLATION
     quick = objective.rows(exact).matrix if is_mild else None
     step = OneStep(objective.design, optimum.theta, anchors, census, grader, harmless, quick)
     n_sums = len(alphas) * family.n_outputs

@@ -32,6 +32,7 @@ class Anchors:
 
     places: np.ndarray  # on the grid, ascending
     inverses: np.ndarray
+    inflation: np.ndarray  # how much each inverse magnifies rounding
     mixture: np.ndarray  # (strengths, anchors)
 
 

@@ -19,7 +19,9 @@ from weightdecay.families.likelihood import Likelihood, Terms
 _TOLERANCE = 0.005  # of the row's loss, before a last step that removes most of it
 _PARABOLIC = 0.02  # how closely the objective must have fallen as a parabola would
 _MOST_DOUBT = 100
-_UNRESOLVED = 1e10  # 1/(1 - leverage), past which the downdated Hessian is mostly rounding
+# 1/(1 - leverage) magnifies rounding: past these, that of float32, and with the inflation that of the Hessian itself.
+_SENSITIVE, _UNRESOLVED = 1e4, 1e11
+_HUGE = 1e3  # in θ, it comes of a huge cell, whose row can hide a slope. Such a refit runs to the limit of rounding
 _LONGEST_MOVE = 10.0  # beyond η's own size, for a start
 _BATCH_CELLS = 2**17  # of θ
 
@@ -74,8 +76,11 @@ class Refitter:
         rule = _Rule(
             objective.family, rows, self.allowance[strengths] / weights, reach, move, value, dot(push, move) / 2
         )
-        rule.distrust(largest(amplifier) > _UNRESOLVED)
-        return _eta(minimize(objective, fits, theta + step, preconditioner, rule).theta, rows)
+        magnification = largest(amplifier)
+        rule.distrust(magnification * anchors.inflation[nearest] > _UNRESOLVED)
+        return _eta(
+            minimize(objective, fits, theta + step, preconditioner, rule, magnification > _SENSITIVE).theta, rows
+        )
 
 
 class _Rule:
@@ -111,10 +116,11 @@ class _Rule:
         numbers = standing.numbers
         rows = self._rows if len(numbers) == len(self._rows) else self._rows.take(numbers)
         left = np.maximum(np.sqrt(np.abs(self._reach[numbers] * standing.gain)), largest(_sums(standing.step, rows.X)))
-        left *= np.where(standing.is_newton, 1, self._doubt[numbers])
+        left *= np.minimum(self._doubt[numbers], np.where(standing.is_newton, _MOST_DOUBT, np.inf))
         loss, slope, curvature, _ = _own_terms(self._family, rows, standing.here.theta)
         error = left * (np.abs(slope[0]).max(axis=0) + 3 * left * curvature[0].max(axis=0))
-        return (left < 0.5) & (error <= _TOLERANCE * loss[0] + self._allowance[numbers])
+        is_ordinary = largest(standing.here.theta) < _HUGE
+        return is_ordinary & (left < 0.5) & (error <= _TOLERANCE * loss[0] + self._allowance[numbers])
 
 
 def _inverse_times(inverses: np.ndarray, chosen: np.ndarray, Z: np.ndarray) -> np.ndarray:
