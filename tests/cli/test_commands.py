@@ -147,7 +147,7 @@ def test_the_reports_command_repeats_the_run(run, table):
         ("train t.csv --target price --decay -1", "negative"),
         ("train t.csv --target price --lr 50", "lr=50"),
         ("train t.csv --target price --valid-fraction 1", "--valid-fraction"),
-        ("fit t.csv --target town", "row 2, column 'town'"),
+        ("train t.csv --target town", "column 'town' holds classes, not numbers. Use fit"),
         ("fit t.csv --target price --drop price", "both --target and --drop"),
         ("fit t.csv --target price --cv 500", "more folds"),
         ("fit t.csv --target price --time town", "--time needs dates"),

@@ -43,7 +43,7 @@ assert "a replay" in check("generator")
 CARDS = """
 import strict_tensors, numpy as np, pytest
 from scipy import sparse
-from weightdecay import sweep_exact
+from weightdecay import sweep_exact, sweep_glm
 
 for shape in ((3000, 200), (50, 5000)):
     X = sparse.random_array(shape, density=0.01, format="csr", rng=np.random.default_rng(0))
@@ -54,6 +54,13 @@ for shape in ((3000, 200), (50, 5000)):
     np.testing.assert_allclose(
         sweep_exact(X.toarray(), y, device="cuda").mean_gain_se, sweep_exact(X, y).mean_gain_se, rtol=1e-4
     )
+X = np.random.default_rng(0).standard_normal((60, 70))
+cases = (3, X[:, 0] > 1, "logistic"), (3, X[:, :3].argmax(1), "logistic"), (70, X[:, 0] ** 2, "gamma")
+for width, y, family in cases:
+    for cv in ("loo", 3):
+        options = dict(family=family, decays=[0.01, 1], cv=cv, sample_weight=np.arange(60) % 3)
+        there, here = (sweep_glm(X[:, :width], y, device=device, **options) for device in ("cuda", None))
+        np.testing.assert_allclose(there.valid_loss, here.valid_loss, rtol=1e-3)
 strict_tensors.KIND[0] = "mps"
 with pytest.raises(ValueError, match="float64, which the device 'mps' lacks"):
     sweep_exact(X, y, device="mps")

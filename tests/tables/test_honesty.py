@@ -48,7 +48,9 @@ def test_leave_one_out_leaves_out_every_copy():
 def test_a_splitter_may_stratify_and_keeps_copies_together():
     frame = noise(60, 80).assign(y=np.arange(60) % 2)
     expected = sweep_exact(frame.drop(columns="y"), frame.y, cv=StratifiedKFold(3))
-    assert_allclose(fit_table(frame, "y", cv=StratifiedKFold(3)).sweep.valid_loss, expected.valid_loss)
+    assert_allclose(
+        fit_table(frame, "y", family="gaussian", cv=StratifiedKFold(3)).sweep.valid_loss, expected.valid_loss
+    )
     twice = fit_table(pd.concat([frame, frame]), "y", cv=KFold(4, shuffle=True, random_state=0)).sweep
     assert twice.valid_loss.min() > 0.8 * twice.baseline_loss
 

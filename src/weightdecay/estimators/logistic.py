@@ -20,6 +20,7 @@ from weightdecay.data.scaling import Options
 from weightdecay.data.splits import listed_folds, make_folds
 from weightdecay.engines.glm.solver import solve
 from weightdecay.engines.glm.targets import ClassTotals
+from weightdecay.estimators.classifiers import LinearClassifier
 from weightdecay.estimators.common import (
     ScorerCalls,
     computed,
@@ -28,14 +29,14 @@ from weightdecay.estimators.common import (
     routed,
     router_of,
 )
-from weightdecay.estimators.logistic_folds import FoldRecord, Probabilities
+from weightdecay.estimators.logistic_folds import FoldRecord
 from weightdecay.estimators.search import as_chosen
 from weightdecay.families.logistic import logistic
 
 _SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
 
-class LogisticRegressionCV(Probabilities):
+class LogisticRegressionCV(LinearClassifier):
     """Logistic regression with its `C` chosen by cross-validation, as in `sklearn.linear_model.LogisticRegressionCV`.
 
     It minimizes C·Σ log loss + ‖w‖²/2, and does not standardize. Parameters, defaults and attributes are those of
@@ -116,12 +117,20 @@ class LogisticRegressionCV(Probabilities):
             1 / (Cs * (len(y) if weights is None else weights.sum() or 1)), return_inverse=True
         )
         source, family = array_source(training_data(X, codes), weights, None), logistic(classes)
-        record = FoldRecord(source.data, family, self._scoring, ScorerCalls(len(y), score_params), Cs, place_of_C)
+        record = FoldRecord(
+            LogisticRegressionCV(),
+            source.data,
+            family,
+            self._scoring,
+            ScorerCalls(len(y), score_params),
+            Cs,
+            place_of_C,
+        )
         sweep = solve(source, folds, family, Options(False, bool(self.fit_intercept)), decays, watcher=record.add).sweep
-        if len(record.scores) < len(folds.splits):
-            raise InputError("A fold's training rows hold only one class. Use other folds, or fewer.")
+        if len(record.found) < len(folds.splits):
+            raise InputError("A fold's training rows all have weight 0.")
 
-        scores, paths = np.array(record.scores), np.array(record.paths)  # by fold and C
+        scores, paths, iterations = map(np.array, zip(*(record.found[split] for split in folds.splits), strict=True))
         usable = np.nan_to_num(scores, nan=-np.inf)
         best = int(usable.sum(axis=0).argmax())
         mean_scores = np.empty((len(decays), 1))
@@ -135,9 +144,7 @@ class LogisticRegressionCV(Probabilities):
             mean, C = paths[np.arange(len(paths)), own_best].mean(axis=0), Cs[own_best].mean()
             self.coef_, self.intercept_ = mean[:, :-1], mean[:, -1]
         self.classes_, self.Cs_ = classes, Cs
-        self._keep_the_search(
-            float(C), scores, paths if self.fit_intercept else paths[..., :-1], np.array(record.iterations)
-        )
+        self._keep_the_search(float(C), scores, paths if self.fit_intercept else paths[..., :-1], iterations)
         return self
 
     def _keep_the_search(self, C: float, scores: np.ndarray, paths: np.ndarray, iterations: np.ndarray) -> None:
@@ -167,6 +174,15 @@ class LogisticRegressionCV(Probabilities):
                 "n_iter_": iterations[None],
             }
         self.__dict__.update(found)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(rows, classes), in the order of `classes_`."""
+        eta = self.decision_function(X)
+        return logistic(self.classes_).predict(eta.reshape(len(eta), -1))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **score_params: Any) -> float:
         """By `scoring`, which is accuracy by default."""

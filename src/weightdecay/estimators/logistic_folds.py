@@ -3,7 +3,7 @@
 import inspect
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import get_scorer
@@ -14,46 +14,38 @@ from weightdecay.data.source import Chunk
 from weightdecay.data.splits import Split
 from weightdecay.engines.glm.fitting.design import linear_sums
 from weightdecay.engines.glm.fitting.learner import Models
-from weightdecay.estimators.classifiers import LinearClassifier
 from weightdecay.estimators.common import ScorerCalls
-from weightdecay.families.logistic import Logistic, logistic
+from weightdecay.families.logistic import Logistic
 
 _CHUNK_CELLS = 2**17
 _LARGEST_LOSS = -np.log(np.finfo(np.float64).eps)  # scikit-learn clips probabilities
 
 
-class Probabilities(LinearClassifier):
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(rows, classes), in the order of `classes_`."""
-        eta = self.decision_function(X)
-        return logistic(self.classes_).predict(eta.reshape(len(eta), -1))
+class FoldResult(NamedTuple):
+    """In the order of `Cs`."""
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+    scores: np.ndarray
+    path: np.ndarray  # (Cs, outputs, features + 1)
+    iterations: np.ndarray
 
 
 @dataclass(eq=False)
 class FoldRecord:
-    """Its lists have an entry for each fold, which follows the order of `Cs`."""
-
+    blank: Any  # an estimator for a fold's coefficients to be put into
     data: Chunk
     family: Logistic
     scoring: Any
     grade: ScorerCalls
     Cs: np.ndarray
     place_of_C: np.ndarray  # among the decays
-    scores: list[Any] = field(default_factory=list)
-    paths: list[np.ndarray] = field(default_factory=list)  # (Cs, outputs, features + 1)
-    iterations: list[np.ndarray] = field(default_factory=list)
+    found: dict[Split, FoldResult] = field(default_factory=dict)
 
     def add(self, split: Split, models: Models, iterations: np.ndarray) -> None:
         models = Models(*(values[self.place_of_C] for values in models))
         test = self.data.take(as_array(split.test.rows.within(0, len(self.data))))
         is_plain = self.scoring in ("accuracy", "neg_log_loss") and self.grade.params.keys() <= {"sample_weight"}
-        self.scores.append(self._plain_scores(models, test) if is_plain else self._scorer_scores(models, test))
-        self.paths.append(np.dstack([models.coef, models.intercept]))
-        self.iterations.append(iterations[self.place_of_C])
+        scores = self._plain_scores(models, test) if is_plain else np.array(self._scorer_scores(models, test))
+        self.found[split] = FoldResult(scores, np.dstack([models.coef, models.intercept]), iterations[self.place_of_C])
 
     def _plain_scores(self, models: Models, test: Chunk) -> np.ndarray:
         """All strengths at once. Calling scikit-learn's scorer for each would take longer than the fits."""
@@ -67,7 +59,7 @@ class FoldRecord:
         return total / weights.sum()
 
     def _scorer_scores(self, models: Models, test: Chunk) -> list[float]:
-        classes, fitted, scores = self.family.classes, Probabilities(), []
+        classes, fitted, scores = self.family.classes, self.blank, []
         scorer, truth = _told_the_classes(get_scorer(self.scoring), classes), classes[test.Y[:, 0].astype(np.intp)]
         for C, coef, intercept in zip(self.Cs, *models, strict=True):
             fitted.__dict__.update(classes_=classes, C=C, coef_=coef, intercept_=intercept)

@@ -113,7 +113,7 @@ class _ClassGrader(Grader):
         return self._like_the_estimator(_Echo())
 
     def blank_model(self) -> Any:
-        return self._like_the_estimator(_Signs())
+        return self._like_the_estimator(RidgeClassifierCV())
 
     def _like_the_estimator(self, model: _Signs) -> _Signs:
         model.classes_, model._is_multilabel = self.estimator.classes_, self.estimator._is_multilabel

@@ -108,6 +108,11 @@ class Coefficient:
         """What one unit of the feature multiplies the odds, or the mean, by."""
         return math.exp(min(self.value, 700))
 
+    @property
+    def natural_ratio(self) -> float:
+        """For having a level, or else for the unit that the penalty went by."""
+        return self.ratio if self.rows is not None else math.exp(min(self.effect, 700))
+
 
 def largest_coefficients(
     sweep: Sweep, origin: Origin | None, target: int, most: int

@@ -73,7 +73,9 @@ def _effects(sweep: Sweep, origin: Origin, title: str, outputs: dict[int, str], 
     columns["coefficient"] = [figure(each.value) for each, _ in found]
     if sweep.method.standardize:
         columns["per sd"] = [figure(each.effect) for each, _ in found]
+    unit = ""
     if sweep.method.family and sweep.method.family.effect_name:
-        columns[sweep.method.family.effect_name] = [figure(each.ratio) for each, _ in found]
-    columns[""] = ["" if each.rows is None else counted(each.rows, "row") for each, _ in found]
+        columns[sweep.method.family.effect_name] = [figure(each.natural_ratio) for each, _ in found]
+        unit = "per sd" if sweep.method.standardize else ""
+    columns[""] = [unit if each.rows is None else counted(each.rows, "row") for each, _ in found]
     return aligned([list(columns), *map(list, zip(*columns.values(), strict=True))])

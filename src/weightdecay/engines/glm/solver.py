@@ -29,7 +29,7 @@ from weightdecay.engines.glm.validation import require_room_to_leave_out
 from weightdecay.families.likelihood import Likelihood
 from weightdecay.families.logistic import Logistic
 from weightdecay.results.generalized import GlmPath
-from weightdecay.results.parts import Method, Runs
+from weightdecay.results.parts import Method, Runs, Scores
 from weightdecay.results.scorecard import Grader, Scorecard
 from weightdecay.results.sweep import Sweep
 
@@ -90,13 +90,14 @@ class _Solver:
         self.census = _checked(census, family, is_left_out=scheme is None)
 
         sets, self._splits = [TrainingSet(self.census, MODEL_TOLERANCE)], []
+        self._hopeless: list[tuple[Split, Census]] = []  # folds whose best model is a constant at infinity
         for split, own in zip(folds.splits if folds else (), of_folds, strict=True):
             if own is not None and own.can_be_fitted:
                 sets.append(TrainingSet(own, fold_tolerance(source, family.n_outputs)))
                 self._splits.append(split)
+            elif own is not None:
+                self._hopeless.append((split, own))
         self._n_skipped = len(of_folds) - len(self._splits)
-        if folds and not self._splits:
-            raise InputError(f"No fold can be fitted: the training rows of each {_lack(family)}.")
         rows: list[RowSet] = [Everything(), *(split.train.rows for split in self._splits)]
         self._training = Training(source, family, options, sets, rows, needs_hessians=scheme is None)
         self._kept: list[Learner] = []
@@ -130,8 +131,18 @@ class _Solver:
                 scored += self._score_folds(learner, alphas, grader)
 
         cards = [card for card, _ in filter(None, scored) if card is not None]
-        if not cards:
-            raise InputError("No held-out row can be scored: each has weight 0, or a class that its fold never saw.")
+        if self._watcher:
+            for split, own in self._hopeless:
+                constants = np.tile(family.null_intercept(own.sums), (len(alphas), 1))
+                self._watcher(split, Models(np.zeros_like(models.coef), constants), np.zeros(len(alphas), np.intp))
+        elif not cards:
+            raise InputError(
+                "No held-out row can be scored: each has weight 0, or a class that its fold never saw, or a fold whose "
+                f"training rows {_lack(family)}."
+            )
+        scores = (
+            Scorecard.of_folds(cards).scores(describe(scheme)) if cards else Scores(loss=np.full(len(decays), np.nan))
+        )
         runs = Runs(
             decays=decays,
             train_loss=family.loss_factor * optimum.loss / census.weight,
@@ -147,7 +158,7 @@ class _Solver:
             details=details,
         )
         path = GlmPath(source.layout, scale, *models, family, has_exposure=source.n_targets > 1)
-        return Sweep(runs=runs, scores=Scorecard.of_folds(cards).scores(describe(scheme)), models=path, method=method)
+        return Sweep(runs=runs, scores=scores, models=path, method=method)
 
     def _learners(self, n_strengths: int) -> Iterator[Learner]:
         training = self._training

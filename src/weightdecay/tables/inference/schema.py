@@ -23,7 +23,7 @@ from weightdecay.tables.inference.measures import Measures
 from weightdecay.tables.inference.roles import Roles
 from weightdecay.tables.inference.sentinels import require_no_sentinels
 from weightdecay.tables.inference.survey import Survey
-from weightdecay.tables.inference.targets import fitting_family, number_classes, text_classes
+from weightdecay.tables.inference.targets import fitting_family, number_classes, require_no_lone_class, text_classes
 from weightdecay.tables.read.block import Block
 from weightdecay.tables.read.names import is_index
 from weightdecay.tables.read.table import Table
@@ -74,6 +74,8 @@ def infer(table: Table, roles: Roles, family: str) -> Schema:
         targets: list[Amount] = [
             text_classes(name, typist) if roles.has_labels else typist.target(name) for name in roles.targets
         ]
+        if table.header_may_go_on:
+            require_no_lone_class(targets[0], table.source)
         kinds = {name: typist.feature(name) for name in names}
         amounts = Encoder([*targets, *(kind for kind in kinds.values() if isinstance(kind, Amount))])
         named = [index for index, name in enumerate(amounts.names) if naming.may_name_groups(name)]

@@ -38,6 +38,14 @@ def text_classes(name: str, typist: Typist) -> Classes:
     return Classes(name=name, cells=cells, values=tuple(range(len(levels))), labels=labels, counts=cells.counts)
 
 
+def require_no_lone_class(target: Amount, source: str) -> None:
+    if isinstance(target, Classes) and 1 in target.counts:
+        label = target.labels[target.counts.index(1)]
+        raise InputError(
+            f"{source}, column {target.name!r}: one row has the class {label!r}. If it is data, give `header_row=`."
+        )
+
+
 def has_two_values(measures: Measures, index: int) -> bool:
     count = measures.count[index]
     return bool(count > 2 and measures.n_low[index] + measures.n_high[index] == count)

@@ -117,6 +117,12 @@ class Table:
                 missing[name] = tuple(dict.fromkeys([*missing.get(name, ()), value]))
         self._finish = replace(self._finish, missing=missing)
 
+    @property
+    def header_may_go_on(self) -> bool:
+        """The row under the header looks like names too."""
+        header = self._opened.files[0].header
+        return bool(header and header.advice)
+
     @contextmanager
     def advising(self) -> Iterator[None]:
         """An error may come of a header that fills two rows."""

@@ -21,7 +21,6 @@ _PARABOLIC = 0.02  # how closely the objective must have fallen as a parabola wo
 _MOST_DOUBT = 100
 # 1/(1 - leverage) magnifies rounding: past these, that of float32, and with the inflation that of the Hessian itself.
 _SENSITIVE, _UNRESOLVED = 1e4, 1e11
-_HUGE = 1e3  # in θ, it comes of a huge cell, whose row can hide a slope. Such a refit runs to the limit of rounding
 _LONGEST_MOVE = 10.0  # beyond η's own size, for a start
 _BATCH_CELLS = 2**17  # of θ
 
@@ -119,8 +118,7 @@ class _Rule:
         left *= np.minimum(self._doubt[numbers], np.where(standing.is_newton, _MOST_DOUBT, np.inf))
         loss, slope, curvature, _ = _own_terms(self._family, rows, standing.here.theta)
         error = left * (np.abs(slope[0]).max(axis=0) + 3 * left * curvature[0].max(axis=0))
-        is_ordinary = largest(standing.here.theta) < _HUGE
-        return is_ordinary & (left < 0.5) & (error <= _TOLERANCE * loss[0] + self._allowance[numbers])
+        return (left < 0.5) & (error <= _TOLERANCE * loss[0] + self._allowance[numbers])
 
 
 def _inverse_times(inverses: np.ndarray, chosen: np.ndarray, Z: np.ndarray) -> np.ndarray:
