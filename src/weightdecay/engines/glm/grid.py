@@ -20,7 +20,8 @@ def first_grid(census: Census, family: Likelihood, options: Options) -> np.ndarr
     variance = census.variance[census.variance > 0]
     if options.standardize or len(variance) == 0:
         variance = np.ones(max(len(variance), 1))
-    curvature = family.null_curvature(census.sums) / census.weight
+    # The classes share the rows, but each needs as much decay as one of two would.
+    curvature = family.null_curvature(census.sums) / census.weight * max(family.n_outputs / 2, 1)
     strongest = 10 * curvature * max(variance.sum() / min(len(variance), census.n_rows) ** 0.5, variance.max())
     weakest = (
         0.1

@@ -40,19 +40,29 @@ class Rough:
     def diagonal(shape: np.ndarray) -> "Rough":
         return Rough(None, np.ones(1), shape)
 
-    def solve(self, vectors: np.ndarray, alphas: np.ndarray, curvature: np.ndarray, secant: Any) -> np.ndarray:
+    def solve(self, vectors: np.ndarray, fits: Fits, curvature: np.ndarray, secant: Any) -> np.ndarray:
         """`vectors` is (fits, size), and `curvature` (fits, outputs) is summed over the rows.
 
         With a `secant` (y, s·y), the result is scaled to be right along it, as is usual in L-BFGS.
         """
         curvature = np.maximum(curvature, _LEAST_CURVATURE * curvature.max(axis=1, keepdims=True) + 1e-300)
-        diagonal = (curvature[:, :, None] * self.gram + alphas[:, None, None] * self.shape).reshape(vectors.shape)
-        result = _times(vectors, self.basis) / diagonal
+        diagonal = (curvature[:, :, None] * self.gram + fits.alphas[:, None, None] * self.shape).reshape(vectors.shape)
+        result = _times(_stretched(vectors, fits), self.basis) / diagonal
         if secant is not None:
-            change, real = _times(secant[0], self.basis), secant[1]
-            assumed = np.vecdot(change, np.divide(change, diagonal, out=diagonal))
-            result *= np.where(real > 0, real / assumed, 1)[:, None]
-        return _times(result, None if self.basis is None else self.basis.T)
+            change = _times(_stretched(secant[0], fits), self.basis)
+            result *= secant_scale(secant[1], np.vecdot(change, np.divide(change, diagonal, out=diagonal)))
+        return _stretched(_times(result, None if self.basis is None else self.basis.T), fits)
+
+
+def secant_scale(real: np.ndarray, assumed: np.ndarray) -> np.ndarray:
+    return np.where(real > 0, real / assumed, 1)[:, None]
+
+
+def _stretched(vectors: np.ndarray, fits: Fits) -> np.ndarray:
+    """A fold that lacks a sparse column's one large cell has a far smaller spread there, and so less curvature."""
+    if fits.stretch is None:
+        return vectors
+    return (vectors.reshape(len(vectors), -1, fits.stretch.shape[-1]) * fits.stretch).reshape(vectors.shape)
 
 
 def _times(vectors: np.ndarray, basis: np.ndarray | None) -> np.ndarray:
@@ -60,37 +70,38 @@ def _times(vectors: np.ndarray, basis: np.ndarray | None) -> np.ndarray:
     return vectors if basis is None else shared_product(vectors.reshape(-1, len(basis)), basis).reshape(vectors.shape)
 
 
-def _inverse(hessian: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-    """(hessian + penalty)⁻¹. `penalty` has an entry for each feature and the intercept."""
+def inverses(hessians: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    """(hessian + penalty)⁻¹ for each block of each fit. `hessians` is (fits, blocks, side, side)."""
+    (n_fits, n_blocks, side, _), width = hessians.shape, penalties.shape[-1]
+    matrices, outputs_each = hessians.copy(), side // width
+    diagonals = np.einsum("fbjj->fbj", matrices).reshape(n_fits, n_blocks, outputs_each, width)  # a view
+    diagonals += penalties[:, None]
+    # An intercept that no row feels must stay where it is: that of a class with no rows, or when none is fitted.
+    intercepts = diagonals[..., -1]
+    largest = intercepts.max(axis=(1, 2), keepdims=True)
+    intercepts[:] = np.where(intercepts > 1e-30 * largest, intercepts, largest + (largest == 0))
+    if outputs_each > 1:  # moving all classes alike changes no loss, and no step goes that way: any curvature will do
+        for matrix, diagonal in zip(matrices[:, 0], diagonals[:, 0], strict=True):
+            matrix += np.tile(np.diag(diagonal.mean(axis=0) / outputs_each), (outputs_each, outputs_each))
+    for matrix in matrices.reshape(-1, side, side):
+        _invert(matrix)
+    return matrices
+
+
+def _invert(matrix: np.ndarray) -> None:
+    """In place. The diagonal is raised as far as it takes to outweigh rounding."""
     from scipy.linalg import lapack
 
-    size, width = len(hessian), penalty.size
-    n_outputs = size // width
-    matrix = hessian.copy()
-    diagonal = matrix.reshape(-1)[:: size + 1].reshape(n_outputs, width)  # a view
-    diagonal += penalty.ravel()
-    # An intercept that no row feels must stay where it is: that of a class with no rows, or when none is fitted.
-    intercepts = diagonal[:, -1]
-    largest = intercepts.max() or 1.0
-    intercepts[intercepts < 1e-30 * largest] = largest
-    if n_outputs > 1:  # moving all classes alike changes no loss, and no step goes that way, so any curvature will do
-        matrix += np.tile(np.diag(diagonal.mean(axis=0) / n_outputs), (n_outputs, n_outputs))
+    diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
     for floor in (_FLOOR, 1e-10, 1e-7, 1e-6, 1e-4):
         diagonal *= 1 + floor
         lower, failed = lapack.dpotrf(matrix.T, lower=True)
         if not failed:
             lower = lapack.dpotri(lower, lower=True, overwrite_c=True)[0]
-            inverse = lower + lower.T
-            np.fill_diagonal(inverse, lower.diagonal())
-            return inverse
-    return np.diag(np.nan_to_num(diagonal.ravel()) ** -1)
-
-
-def inverses(hessians: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-    found = np.empty_like(hessians)
-    for out, hessian, penalty in zip(found, hessians, penalties, strict=True):
-        out[:] = _inverse(hessian, penalty)
-    return found
+            np.add(lower, lower.T, out=matrix)
+            diagonal /= 2
+            return
+    matrix[:] = np.diag(1 / np.nan_to_num(diagonal))
 
 
 def hessians_at(
@@ -108,4 +119,4 @@ def hessians_at(
 
 def inflation(hessians: np.ndarray, inverses: np.ndarray) -> np.ndarray:
     """Each fit's largest variance inflation H[j, j]·H⁻¹[j, j], about how much its inverse magnifies rounding."""
-    return (np.einsum("fjj->fj", hessians) * np.einsum("fjj->fj", inverses)).max(axis=1)
+    return (np.einsum("fbjj->fbj", hessians) * np.einsum("fbjj->fbj", inverses)).max(axis=(1, 2))

@@ -23,6 +23,7 @@ _PATIENCE = 15  # iterations without progress
 
 # Gains, as shares of the objective.
 _INVISIBLE = 1e-14  # in float64
+_TRUSTED = 1e-11  # a fit that stops below this does so in float64
 _BLURRED, _NOISY, _FAINT = 3e-14, 1e-10, 1e-4  # that float32 can't resolve, may not resolve, and may get stuck at
 
 
@@ -108,8 +109,8 @@ def minimize(
         preconditioner.note(share)
         progress.note(share)
 
-        done = is_close(Standing(progress.numbers, fits, here, step, gain, preconditioner.is_own))
-        done = (done & (progress.is_exact | (share > blur))) | progress.is_at_its_limit
+        seems_close = is_close(Standing(progress.numbers, fits, here, step, gain, preconditioner.is_own))
+        done = (seems_close & (progress.is_exact | (share > _TRUSTED))) | progress.is_at_its_limit
         if done.any():
             finished = progress.numbers[done]
             found.theta[finished] = here.theta[done] + step[done]
@@ -118,11 +119,11 @@ def minimize(
                 return found
             kept = np.flatnonzero(~done)
             progress, fits, here = progress.take(kept), fits[kept], here.take(kept)
-            step, gain, share = step[kept], gain[kept], share[kept]
+            step, gain, share, seems_close = step[kept], gain[kept], share[kept], seems_close[kept]
             memory.keep(kept)
             preconditioner.keep(kept)
 
-        switching = progress.needs_float64(share, blur)
+        switching = seems_close | progress.needs_float64(share, blur)
         if switching.any():
             progress.is_exact |= switching
             progress.least_gain[switching] = np.inf

@@ -70,7 +70,7 @@ class Training:
         filled = FilledColumns.of(source) if isinstance(source, ArraySource) and source.is_sparse else None
         if filled is not None:
             source, sets = filled.source, [replace(each, census=each.census.of_columns(filled.kept)) for each in sets]
-        whole = Objective.of(source, self.family, Design.of(sets[0].census, self.options))
+        whole = Objective.of(source, self.family, Design.of(sets[0].census, self.options), self.needs_hessians)
         # The basis must not cost more than the iterations that it saves, which are cheap on sparse rows.
         has_basis = (
             source.n_features <= _LARGEST_BASIS
@@ -100,7 +100,10 @@ class Training:
         (census,) = take_censuses(components.source, self.family)
         assert census is not None
         objective = Objective.of(
-            components.source, self.family, Design.of(census, Options(False, self.options.fit_intercept))
+            components.source,
+            self.family,
+            Design.of(census, Options(False, self.options.fit_intercept)),
+            self.needs_hessians,
         )
         rough = _rough(objective, census, has_basis=len(components.dominant) > 0)  # components are orthogonal already
         return Learner(

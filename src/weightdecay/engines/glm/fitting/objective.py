@@ -19,6 +19,7 @@ from weightdecay.engines.glm.fitting.passes import CELL_COST, LOSS_COST, Members
 from weightdecay.families.likelihood import Likelihood
 
 _STREAMED_CELL_COST = 400  # in multiply-adds, as all costs are
+_LARGEST_WHOLE = 1000
 _SQUAT = 3  # rows for each feature
 _CALL_COST = 10**7
 
@@ -32,6 +33,7 @@ class Fits:
     sets: np.ndarray | None = None  # which line of `Objective.uses` gives each fit's rows
     left_out: np.ndarray | None = None  # or the one row that each goes without
     pull: np.ndarray | None = None
+    stretch: np.ndarray | None = None  # like `penalty`: the spreads of all rows over those of a fold's own
 
     def __len__(self) -> int:
         return len(self.alphas)
@@ -60,11 +62,12 @@ class Objective:
     design: Design
     quick: Rows | None  # in float32
     uses: np.ndarray | None = None  # (sets, rows): how often each set of training rows holds each row
+    needs_whole_hessians: bool = False
     _interrupted: Event = field(default_factory=Event)
 
     @staticmethod
-    def of(source: Source, family: Likelihood, design: Design) -> "Objective":
-        return Objective(source, family, design, Rows(source, design, family).in_float32())
+    def of(source: Source, family: Likelihood, design: Design, needs_whole_hessians: bool) -> "Objective":
+        return Objective(source, family, design, Rows(source, design, family).in_float32(), None, needs_whole_hessians)
 
     def rows(self, exact: bool) -> Rows:
         return Rows(self.source, self.design, self.family) if exact or self.quick is None else self.quick
@@ -73,6 +76,15 @@ class Objective:
     def size(self) -> int:
         """Of one fit's θ."""
         return self.family.n_outputs * (self.source.n_features + 1)
+
+    @property
+    def n_blocks(self) -> int:
+        """A Hessian of many classes is too large, and is cut down to each class's own block."""
+        return self.family.n_outputs if self.size > _LARGEST_WHOLE and not self.needs_whole_hessians else 1
+
+    @property
+    def hessian_cells(self) -> int:
+        return self.size**2 // self.n_blocks
 
     def at(self, fits: Fits, theta: np.ndarray, exact: np.ndarray) -> Point:
         """`exact` marks the fits that need float64."""
@@ -92,7 +104,7 @@ class Objective:
         return Point(theta, loss, loss + dot(push, distance) / 2, gradient, curvature)
 
     def hessians(self, fits: Fits, theta: np.ndarray, exact: bool) -> np.ndarray:
-        return self.rows(exact).hessians(theta, self._members(fits))
+        return self.rows(exact).hessians(theta, self._members(fits), self.n_blocks)
 
     def _members(self, fits: Fits, some: Any = slice(None)) -> Membership:
         if fits.left_out is not None:
@@ -110,8 +122,9 @@ class Objective:
     @cached_property
     def hessian_cost(self) -> int:
         """For one fit, with its inverse."""
-        forming = self.source.n_rows * self.size * (self.size // 2 + CELL_COST) + self.gradient_cost
-        return 2 * forming + 8 * self.size**3 + _CALL_COST // 3
+        side = self.size // self.n_blocks
+        forming = self.source.n_rows * self.size * (side // 2 + CELL_COST) + self.gradient_cost
+        return 2 * forming + self.n_blocks * (8 * side**3 + _CALL_COST // 3)
 
     @property
     def is_streamed(self) -> bool:

@@ -16,11 +16,12 @@ from weightdecay.data.rowsets import Everything, Span
 from weightdecay.data.source import ArraySource, Chunk, Job, Source
 from weightdecay.engines.glm.fitting.census import offsets
 from weightdecay.engines.glm.fitting.design import Design, Standardized, linear_sums, times
-from weightdecay.families.likelihood import Likelihood, Terms
+from weightdecay.families.likelihood import Likelihood
 
 _CHUNK_BYTES = 2**20  # of η; with less, threads wait on each other between NumPy's calls
 _LEAST_ROWS = 256  # fewer don't pay for adding up a gradient
 _SPARSE_CHUNK_CELLS = 2**22
+_WIDEST_WEIGHT = 1e9  # that leaves float32 room for the products
 _HESSIAN_CELLS = 2**18
 
 # Costs, in the time of one multiply-add of a matrix product.
@@ -59,11 +60,13 @@ class Rows:
     dtype: Any = np.float64
 
     def in_float32(self) -> "Rows | None":
-        """None for rows that aren't in this machine's memory, or if there is no room."""
+        """None for rows that aren't in this machine's memory, or don't fit it or float32."""
         source, design = self.source, self.design
         if not (isinstance(source, ArraySource) and source.device is None and isinstance(design, Design)):
             return None
         X, Y, weights = source.data.X, source.data.Y, source.data.weights
+        if weights is not None and not 1 / _WIDEST_WEIGHT < weights.max() < _WIDEST_WEIGHT:
+            return None
         if not has_memory(8 * (X.nnz if is_sparse(X) else X.size)) or (is_sparse(X) and design.has_origin):
             return None
         new_design: Design | Standardized
@@ -93,12 +96,13 @@ class Rows:
         loss, products, totals, curvature = self._run(self._models(theta, members).descent, members, chunk_rows, cost)
         return loss, self.design.gradient(products.reshape(*theta.shape[:2], -1), totals), curvature
 
-    def hessians(self, theta: np.ndarray, members: Membership) -> np.ndarray:
-        """Without the penalty, (fits, size, size)."""
+    def hessians(self, theta: np.ndarray, members: Membership, n_blocks: int) -> np.ndarray:
+        """Without the penalty, (fits, blocks, side, side): whole, or the block of each output."""
         size = theta[0].size
-        chunk_rows = max(_HESSIAN_CELLS // max(size, 4 * theta.shape[0] * theta.shape[1]), 4 * size)
-        cost = len(theta) * size * (size // 2 + CELL_COST)
-        return self._run(self._models(theta, members).hessians, members, chunk_rows, cost)
+        side = size // n_blocks
+        chunk_rows = max(_HESSIAN_CELLS // max(side, 4 * theta.shape[0] * theta.shape[1]), 4 * side)
+        cost = len(theta) * size * (side // 2 + CELL_COST)
+        return self._run(partial(self._models(theta, members).hessians, n_blocks), members, chunk_rows, cost)
 
     def gram(self) -> np.ndarray:
         """ZᵀWZ."""
@@ -141,12 +145,20 @@ class _Models:
         products = times(slope.reshape(-1, len(chunk)), X)
         return _doubles(loss), products if is_sparse(X) else _doubles(products), totals, _doubles(curvature)
 
-    def hessians(self, chunk: Chunk) -> np.ndarray:
+    def hessians(self, n_blocks: int, chunk: Chunk) -> np.ndarray:
         Y = like(chunk.Y, chunk.X)
         terms = self.family.terms(
             Y[:, 0], linear_sums(self.design.moved(chunk.X), self.coef, self.intercept, offsets(Y))
         )
-        return _doubles(_hessians(self.design.columns(chunk.X), terms, self.members.weights(chunk, self.coef.dtype)))
+        Z, weights = self.design.columns(chunk.X), self.members.weights(chunk, self.coef.dtype)
+        root_weights = 1.0 if weights is None else namespace(Z).sqrt(weights)[:, None]
+        blocks = _outer_products(Z, (namespace(Z).sqrt(terms.curvature) * root_weights)[:, :, None])
+        if n_blocks == blocks.shape[1]:
+            return _doubles(blocks)
+        whole = -_outer_products(Z, (terms.coupling * root_weights)[:, None])
+        for output, own in enumerate(slices(whole.shape[-1], len(Z))):
+            whole[:, 0, own, own] = blocks[:, output]
+        return _doubles(whole)
 
 
 def _doubles(values: Array) -> np.ndarray:
@@ -160,18 +172,12 @@ def _gram(design: Design | Standardized, chunk: Chunk) -> np.ndarray:
     return _doubles(Z @ Z.T)
 
 
-def _hessians(Z: Array, terms: Terms, weights: Array) -> Array:
-    """Σ weight·(ℓ″ ⊗ zzᵀ) over the columns z of Z, for each fit."""
-    xp, (n_fits, n_outputs, n_rows), width = namespace(Z), terms.curvature.shape, len(Z)
-    root_weights = 1.0 if weights is None else xp.sqrt(weights)[:, None]
-    roots = xp.sqrt(terms.curvature) * root_weights
-    coupling = None if terms.coupling is None else terms.coupling * root_weights
-    hessians = empty_beside(Z, (n_fits, n_outputs * width, n_outputs * width))
-    for some in slices(n_fits, _HESSIAN_CELLS // (n_outputs * width * n_rows)):
-        if coupling is not None:
-            scaled = (coupling[some, :, None] * Z).reshape(-1, n_outputs * width, n_rows)
-            hessians[some] = -(scaled @ scaled.mT)
-        for output, block in enumerate(slices(n_outputs * width, width)):
-            scaled = roots[some, output, None] * Z
-            hessians[some, block, block] = scaled @ scaled.mT
-    return hessians
+def _outer_products(Z: Array, factors: Array) -> Array:
+    """Σ (f ⊗ z)(f ⊗ z)ᵀ over the rows, for `factors` f of shape (fits, blocks, length, rows) and the columns z of Z."""
+    n_fits, n_blocks, length, n_rows = factors.shape
+    side, factors = length * len(Z), factors.reshape(-1, length, 1, n_rows)
+    products = empty_beside(Z, (len(factors), side, side))
+    for some in slices(len(factors), _HESSIAN_CELLS // (side * n_rows)):
+        scaled = (factors[some] * Z).reshape(-1, side, n_rows)
+        products[some] = scaled @ scaled.mT
+    return products.reshape(n_fits, n_blocks, side, side)

@@ -48,6 +48,9 @@ class Paths:
         self.objective, self.rough = objective, rough
         self._tolerances = np.array([each.tolerance for each in sets])
         self.shapes = np.array([objective.design.penalty_shape(each.census) for each in sets])
+        self._stretches = None
+        if objective.design.options.standardize and objective.uses is not None:
+            self._stretches = np.where(self.shapes > 0, self.shapes, 1) ** -0.5
         self._vanishing = _VANISHING * objective.family.null_curvature(sets[0].census.sums)
         self._null = np.zeros((len(sets), objective.family.n_outputs, objective.source.n_features + 1))
         if objective.design.options.fit_intercept:
@@ -61,7 +64,8 @@ class Paths:
         if (is_zero := alphas == 0).any():
             penalty[is_zero, :-1] = self._vanishing
             alphas = np.where(is_zero, self._vanishing / self.shapes.max(), alphas)
-        return Fits(alphas, penalty[:, None], None if self.objective.uses is None else sets)
+        stretch = None if self._stretches is None else self._stretches[sets, None]
+        return Fits(alphas, penalty[:, None], None if self.objective.uses is None else sets, stretch=stretch)
 
     def at(self, alphas: np.ndarray, which: int) -> Optimum:
         """One set's optima, by strength."""
@@ -79,7 +83,7 @@ class Paths:
                 batches = [part[first::threads] for first in range(min(threads, len(part)))]  # of like difficulty
                 for solved, hessians in objective.side_by_side(partial(self._solve_batch, worth), batches, threads):
                     self._solved |= solved
-                    if (len(self._hessians) + len(hessians)) * objective.size**2 <= HELD_CELLS:
+                    if (len(self._hessians) + len(hessians)) * objective.hessian_cells <= HELD_CELLS:
                         self._hessians |= hessians
                 report(len(part) * n_sets)
 
@@ -110,7 +114,7 @@ class Paths:
     def _lend_hessians(self, preconditioner: Preconditioner, alphas: np.ndarray, fits: Fits, teams: np.ndarray) -> None:
         """Each strength gets that of the nearest one, if that one had any."""
         solved = np.array([alpha for alpha in self._solved if alpha > 0])
-        if not self._hessians or len(alphas) * self.objective.size**2 > HELD_CELLS:
+        if not self._hessians or len(alphas) * self.objective.hessian_cells > HELD_CELLS:
             return
         owners = np.array(list(self._hessians))
         to_owners, to_solved = (np.abs(np.log(alphas[:, None] / each)) for each in (owners, solved))
@@ -161,7 +165,7 @@ def has_converged(tolerances: np.ndarray, standing: Standing) -> np.ndarray:
         return is_close
     theta, step, tolerance = theta[is_close], standing.step[is_close], tolerance[is_close]
     natural_size = np.abs(theta)
-    natural_size += largest(theta[..., :-1]).clip(1e-12, 1)[:, None, None]
+    natural_size += largest(theta[..., :-1]).clip(1e-290, 1)[:, None, None]
     natural_size[..., -1] += 1
     estimate = largest(step / natural_size)
     left = standing.here.gradient[is_close, :, :-1] / standing.fits.penalty[is_close, :, :-1]

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.engines.glm.fitting.curvature import Rough, hessians_at
+from weightdecay.engines.glm.fitting.curvature import Rough, hessians_at, secant_scale
 from weightdecay.engines.glm.fitting.objective import Fits, Objective, Point
 
 HELD_CELLS = 2**25  # of all the Hessians of one batch of fits
 _GATHERED_SIZE = 48  # up to here, copying a matrix for each fit is quicker than a loop
 _NONE = -1
 _PACE_OVER = 2  # iterations
-_NEWTON_PACE = 7.0  # how far log gain falls in an iteration with a recent Hessian
+_NEWTON_PACE, _BLOCKS_PACE = 7.0, 1.0  # how far log gain falls in an iteration with a recent Hessian, or its blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Preconditioner:
         self._n_teams = teams.max() + 1
         self._age = np.zeros(len(teams), np.intp)  # iterations since each fit's last Hessian
         self._gains = np.full((_PACE_OVER + 1, len(teams)), np.inf)  # each fit's latest expected gains, newest first
-        self._inverses = np.empty((0, objective.size, objective.size))
+        self._inverses = np.empty((0, objective.n_blocks, *2 * [objective.size // objective.n_blocks]))
         self._slots = np.full(len(teams), _NONE)  # each fit's place among the inverses
         self._downdate: Downdate | None = None
         self.is_own = np.zeros(len(teams), np.bool_)  # the fit's own Hessian, at the point where it stands
@@ -70,10 +70,11 @@ class Preconditioner:
         spent = cost * np.bincount(self._teams, self._age * (self._age > 1), self._n_teams)
         if spent.max() < price / 4:
             return np.arange(0)
+        new_pace = _NEWTON_PACE if objective.n_blocks == 1 else _BLOCKS_PACE
         span = np.clip(self._age - 1, 1, _PACE_OVER)
         pace = np.fmax(np.log(self._gains[span, np.arange(n_fits)] / self._gains[0]) / span, 0.1)
         to_go = np.fmax(np.log(self._gains[0] / self._goal), 2)
-        saved = cost * np.bincount(self._teams, np.fmax(to_go / pace - to_go / _NEWTON_PACE, 0), self._n_teams)
+        saved = cost * np.bincount(self._teams, np.fmax(to_go / pace - to_go / new_pace, 0), self._n_teams)
         return np.flatnonzero((spent >= price / 4) & (saved + spent / 4 >= price))
 
     def renew(self, fits: Fits, here: Point, is_exact: np.ndarray) -> np.ndarray:
@@ -103,12 +104,12 @@ class Preconditioner:
         self._inverses = np.concatenate([found, self._inverses[still_used]])
         if self._downdate is not None:
             self._downdate.M[renewed] = 0
-        self.is_own[leaders], self._age[renewed] = True, 0
+        self.is_own[leaders], self._age[renewed] = self._objective.n_blocks == 1, 0
         return renewed
 
     def _affordable(self, leaders: np.ndarray) -> np.ndarray:
         """The first few, if memory is short. The others wait until some fits have finished."""
-        room = HELD_CELLS // self._objective.size**2
+        room = HELD_CELLS // self._objective.hessian_cells
         if len(self._inverses) + len(leaders) <= room:
             return leaders
         has_one = self._slots[leaders] != _NONE
@@ -119,12 +120,14 @@ class Preconditioner:
         """About H⁻¹v, for `vectors` of shape (fits, size)."""
         shape, is_rough = here.theta.shape, self._slots == _NONE
         if is_rough.all():
-            result = self._rough.solve(vectors, fits.alphas, here.curvature, secant)
+            result = self._rough.solve(vectors, fits, here.curvature, secant)
         else:
             result = self._by_inverses(vectors)
+            if secant is not None and self._objective.n_blocks > 1:
+                result *= secant_scale(secant[1], np.vecdot(secant[0], self._by_inverses(secant[0])))
             if len(some := np.flatnonzero(is_rough)):
                 secant = None if secant is None else [each[some] for each in secant]
-                result[some] = self._rough.solve(vectors[some], fits.alphas[some], here.curvature[some], secant)
+                result[some] = self._rough.solve(vectors[some], fits[some], here.curvature[some], secant)
         if self._downdate is not None:
             result += self._downdate.times(vectors)
         if shape[1] > 1:  # the classes' weights add up to 0 at the optimum, so they are kept that way
@@ -133,10 +136,11 @@ class Preconditioner:
         return result
 
     def _by_inverses(self, vectors: np.ndarray) -> np.ndarray:
+        by_block = vectors.reshape(len(vectors), self._inverses.shape[1], -1)
         if vectors.shape[1] <= _GATHERED_SIZE:
-            return (self._inverses[self._slots] @ vectors[:, :, None])[:, :, 0]
-        result = np.empty_like(vectors)
+            return (self._inverses[self._slots] @ by_block[..., None]).reshape(vectors.shape)
+        result = np.zeros_like(by_block)
         for slot in set(self._slots.tolist()) - {_NONE}:
             users = self._slots == slot
-            result[users] = vectors[users] @ self._inverses[slot]
-        return result
+            result[users] = (by_block[users].swapaxes(0, 1) @ self._inverses[slot]).swapaxes(0, 1)
+        return result.reshape(vectors.shape)

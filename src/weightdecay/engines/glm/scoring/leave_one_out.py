@@ -49,7 +49,7 @@ def leave_one_out(
         places = _anchor_places(alphas, objective.size / (census.effective_rows * mean_loss))
     exact = census.n_rows < _TALL * objective.size  # leverages near 1 need all their digits
     hessians, inverses = hessians_at(objective, fits[places], optimum.theta[places], exact)
-    anchors = Anchors(places, inverses, inflation(hessians, inverses), _mixture(alphas, places))
+    anchors = Anchors(places, inverses[:, 0], inflation(hessians, inverses), _mixture(alphas, places))
 
     harmless = _TRUST_BUDGET * optimum.loss / census.weight  # the training loss is never above the held-out one
     is_mild = _suits_float32(family, census) and anchors.inflation.max() < MOST_INFLATION

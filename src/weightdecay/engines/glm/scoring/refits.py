@@ -69,7 +69,7 @@ class Refitter:
 
         fits = replace(self.fits[strengths], left_out=rows.numbers)
         preconditioner = Preconditioner(objective, self.paths.rough, np.arange(len(rows)), goal=1e-7)
-        preconditioner.start_with(anchors.inverses, nearest, Downdate(U, amplifier @ D))
+        preconditioner.start_with(anchors.inverses[:, None], nearest, Downdate(U, amplifier @ D))
         value = self.optimum.loss[strengths] + dot(fits.penalty * theta, theta) / 2 - weights * terms.loss[0]
         reach = q @ amplifier
         rule = _Rule(
