@@ -82,7 +82,8 @@ def glum(X, y, family):
 
     name = "binomial" if family == "logistic" else family
     model = GeneralizedLinearRegressorCV(family=name, alphas=DECAYS, cv=5, n_jobs=2)
-    seconds, _ = best_time(lambda: model.fit(X, y))
+    with warnings.catch_warnings(action="ignore"):
+        seconds, _ = best_time(lambda: model.fit(X, y))
     return seconds, model.alpha_, np.append(model.coef_, model.intercept_)[None]
 
 
@@ -96,20 +97,17 @@ def in_process(command, X, y, family):
     return seconds, decay, np.reshape(theta, (-1, X.shape[1] + 1))
 
 
-def peers(X, y, family, cv):
+def peers(X, y, family):
     found, is_binary, is_dense = {}, family == "logistic" and y.max() == 1, not sparse.issparse(X)
     if family == "logistic":
-        solvers = ["lbfgs", "newton-cg", "newton-cholesky" if (y.max() + 1) * X.shape[1] < 2000 else "liblinear"]
-        for solver in solvers[: 3 if is_binary or solvers[2] != "liblinear" else 2]:
-            for n_jobs in (2, None):
-                found[f"scikit-learn ({solver})" + " " * (n_jobs is None)] = partial(
-                    scikit_learn, solver=solver, n_jobs=n_jobs
-                )
+        solvers = ["lbfgs", "newton-cg"] + ["newton-cholesky"] * int((y.max() + 1) * X.shape[1] < 2000)
+        for solver in solvers if is_dense else ["liblinear", *solvers]:
+            found[f"scikit-learn ({solver})"] = partial(scikit_learn, solver=solver, n_jobs=2)
     if shutil.which("Rscript") and is_dense:
         found["glmnet"] = partial(in_process, ["Rscript", Path(__file__).with_name("glm.R")])
     if importlib.util.find_spec("glum") and X.shape[1] < 2000 and (is_binary or family != "logistic"):
         found["glum"] = glum
-    if "BBAI_PYTHON" in os.environ and is_binary and is_dense and cv is None:
+    if "BBAI_PYTHON" in os.environ and is_binary and is_dense and X.shape[1] < 2000:
         found["bbai"] = partial(in_process, [os.environ["BBAI_PYTHON"], "-c", BBAI])
     return found
 
@@ -130,23 +128,26 @@ def is_optimal(X, y, family, decay, theta):
     return objective(X, y, family, decay, theta) <= 1.001 * objective(X, y, family, decay, optimum)
 
 
-def compare(label, make, target, family="logistic", cv=None):
+def compare(label, make, target, family="logistic"):
     X, y = make()
-    ours, sweep = best_time(lambda: sweep_glm(X, y, family=family, decays=DECAYS, cv=cv, standardize=False), 4)
     times = {}
-    for name, peer in peers(X, y, family, cv).items():
-        found = with_deadline(partial(peer, X, y, family), min(times.values(), default=LONGEST) + 8)
+    for name, peer in peers(X, y, family).items():
+        found = with_deadline(partial(peer, X, y, family), min(times.values(), default=LONGEST) + 7)
         if found and is_optimal(X, y, family, *found[1:]):
             times[name] = found[0]
-    with_curve = {name: seconds for name, seconds in times.items() if name != "bbai"} or {"none in time": LONGEST}
-    name = min(with_curve, key=with_curve.get)
-    drop_in = (
-        ratio(with_curve[name], scikit_learn(X, y, family, LogisticRegressionCV)[0]) if family == "logistic" else ""
-    )
-    bbai = ratio(times["bbai"], ours) if "bbai" in times else ""
-    validation = sweep.settings["validation"].removesuffix(", stratified")
-    cells = name.strip(), duration(with_curve[name]), duration(ours), ratio(with_curve[name], ours), target
-    row(label, validation, *cells, bbai, drop_in)
+    bbai = times.pop("bbai", None)  # it gives one strength and no curve, so it stands apart
+    name, theirs = min(times.items(), key=lambda item: item[1], default=("none in time", LONGEST))
+
+    def ours(cv):
+        return best_time(lambda: sweep_glm(X, y, family=family, decays=DECAYS, cv=cv, standardize=False), 3)
+
+    default, sweep = ours(None)
+    is_left_out = sweep.settings["validation"] == "leave-one-out"
+    in_folds = ratio(theirs, ours(5)[0]) if is_left_out else ""
+    has_drop_in = family == "logistic" and not sparse.issparse(X)
+    drop_in = ratio(theirs, scikit_learn(X, y, family, LogisticRegressionCV)[0]) if has_drop_in else ""
+    cells = name, duration(theirs), duration(default), ratio(theirs, default), target, in_folds, drop_in
+    row(label, *cells, ratio(bbai, default) if bbai else "")
 
 
 CASES = [
@@ -163,13 +164,9 @@ CASES = [
     ("2,003 × 173", partial(generated, 2003, 173), "2×"),
     ("1,499 × 3,001, 3 classes", partial(generated, 1499, 3001, 3), "2×"),
 ]
-CASES += [
-    (f"{label}, in folds", make, "3×", *(family or ["logistic"]), 5)
-    for label, make, _, *family in (*CASES[:3], *CASES[4:6])
-]
 
 if __name__ == "__main__":
-    header("Work", "Ours by", "Fastest peer", "Its time", "Ours", "Ratio", "Target", "Against bbai", "Our drop-in")
+    header("Work", "Fastest peer", "Its time", "Ours", "Ratio", "Target", "With `cv=5`", "Drop-in", "Against bbai")
     for case in CASES:
         if wanted(case[0]) and (DATA.exists() or not case[0].startswith(("Adult", "Letters"))):
             compare(*case)

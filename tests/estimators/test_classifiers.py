@@ -102,3 +102,11 @@ def test_leave_one_out_scores_two_classes_by_their_labels():
     scores = np.array([fit.decision_function(X[[row]])[0] for row, fit in enumerate(fits)])
     assert_allclose(RidgeClassifierCV([3], scoring="accuracy").fit(X, y).best_score_, np.mean((scores > 0) == y))
     assert_allclose(RidgeClassifierCV([3], scoring="roc_auc").fit(X, y).best_score_, roc_auc_score(y, scores))
+
+
+def test_ties_go_to_the_first_C_and_a_weightless_fold_is_refused():
+    X, y = draw(0, "logistic", 1000, 5)
+    fitted = LogisticRegressionCV(Cs=np.geomspace(1e3, 1e6, 7)).fit(X, y, np.random.default_rng(0).random(1000))
+    assert fitted.C_ == 1e3
+    with pytest.raises(ValueError, match="weight 0"):
+        LogisticRegressionCV(cv=3).fit(X, y, np.arange(1000) > 450)

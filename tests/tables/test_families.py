@@ -65,9 +65,25 @@ def test_spellings_and_gaps_in_a_target():
     messy = frame.assign(y=frame.y.mask((frame.index % 5 == 0) & (frame.y == "yes"), "Y").mask(frame.index < 3, "NA"))
     assert fit_table(messy, "y", decays=[1]).model.classes.tolist() == ["no", "yes"]
     frame = table(["cat", "dog", "unknown"])
-    assert "not as classes (--verbatim)" in said(fit_table(frame, "y", decays=[1]))
+    assert "Took 'unknown' in the target as a gap. To make classes of them, use --verbatim." in said(
+        fit_table(frame, "y", decays=[1])
+    )
     assert len(fit_table(frame, "y", verbatim="y", decays=[1]).model.classes) == 3
     assert len(fit_table(table(["cat", "dog", "None"]), "y", missing={"y": "None"}, decays=[1]).model.classes) == 2
+
+
+@pytest.mark.parametrize(
+    ("labels", "family"),
+    [
+        (["None", "no", "yes"], "auto"),
+        (["1", "2", "None"], "logistic"),
+        (["1.1", "1.10", "1.2"], "logistic"),
+        (["01", "02", "10"], "auto"),
+    ],
+)
+def test_no_class_is_lost_or_respelt(labels, family, tmp_path):
+    table(labels).to_csv(tmp_path / "t.csv", index=False)
+    assert set(fit_table(tmp_path / "t.csv", "y", family=family, decays=[1]).model.classes) == set(labels)
 
 
 def test_the_family_can_be_overruled():
@@ -140,6 +156,13 @@ def test_a_leak_and_copies_are_found_among_classes():
         (table([0, -1, 2]), {"family": "poisson"}, r"row \d+, column 'y': the poisson family"),
         (table([0, 1, 2]), {"family": "gamma"}, "above 0"),
         (table([0, 1, 2]).assign(e=0), {"family": "poisson", "exposure": "e"}, "column 'e': an exposure"),
+        (table(["nil", "1", "2"]), {"family": "poisson"}, "'nil' may mean 0 or a gap"),
+        (table([0, 1]).assign(y=["no claim"] * 80 + list(range(100, 140))), {}, "40 different numbers, and 'no claim'"),
+        (
+            table([0, 1, 2]).assign(e=np.r_[[999] * 9, np.linspace(0.1, 1, 111)]),
+            {"family": "poisson", "exposure": "e"},
+            "999",
+        ),
         (table([0, 1, 2]), {"exposure": "a"}, "goes with"),
         (table([0, 1, 2]), {"family": "binomial"}, "logistic"),
     ],

@@ -131,6 +131,8 @@ class LogisticRegressionCV(LinearClassifier):
             raise InputError("A fold's training rows all have weight 0.")
 
         scores, paths, iterations = map(np.array, zip(*(record.found[split] for split in folds.splits), strict=True))
+        if np.isnan(scores).any(axis=0).all():
+            raise InputError("At every C the score of some fold is NaN. Does each fold's test set have every class?")
         usable = np.nan_to_num(scores, nan=-np.inf)
         best = int(usable.sum(axis=0).argmax())
         mean_scores = np.empty((len(decays), 1))

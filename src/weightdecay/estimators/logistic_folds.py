@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import get_scorer
 
+from weightdecay.base.errors import InputError
 from weightdecay.data.arrays import slices
 from weightdecay.data.rowsets import as_array
 from weightdecay.data.source import Chunk
@@ -50,12 +51,14 @@ class FoldRecord:
     def _plain_scores(self, models: Models, test: Chunk) -> np.ndarray:
         """All strengths at once. Calling scikit-learn's scorer for each would take longer than the fits."""
         weights = np.broadcast_to(self.grade.params.get("sample_weight", 1.0), len(self.data))[test.numbers]
+        if not weights.any():
+            raise InputError("A fold's test rows all have weight 0, so it has no score. Drop such rows, or shuffle.")
         total = np.zeros(len(self.Cs))
         for rows in slices(len(test), max(_CHUNK_CELLS // models.intercept.size, 256)):
             y = test.Y[rows, 0].astype(np.float64)
             forecast = self.family.forecast(y, linear_sums(test.X[rows], *models))
             by_row = forecast.choice == y if self.scoring == "accuracy" else -np.minimum(forecast.loss, _LARGEST_LOSS)
-            total += by_row @ weights[rows]
+            total += (by_row * weights[rows]).sum(axis=1)  # a matrix product would round equal scores apart
         return total / weights.sum()
 
     def _scorer_scores(self, models: Models, test: Chunk) -> list[float]:

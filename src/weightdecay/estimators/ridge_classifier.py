@@ -122,5 +122,7 @@ class _ClassGrader(Grader):
 
 def _accuracy(model: _Signs, X: Any, y: np.ndarray, sample_weight: Any = None) -> float:
     """scikit-learn's own checks its input at length, for each fold and alpha."""
+    if sample_weight is not None and not np.any(sample_weight):
+        return np.nan
     scores = X if isinstance(model, _Echo) else LinearModel(model.coef_, model.intercept_).predict(X)
     return float(np.average(model.classes_[likeliest(flat_if_single(scores))] == y, weights=sample_weight))

@@ -67,8 +67,9 @@ def _no_better_than_baseline(scores: Scores, method: Method, best: int) -> Itera
     if scores.baseline is None or method.family is None:
         return
     gain = scores.baseline - scores.loss[best]
-    if gain <= (0 if scores.mean_gain_se is None else scores.mean_gain_se[best]):
-        margin = ", to within one standard error of the difference" if gain > 0 else ""
+    se = 0 if scores.mean_gain_se is None else scores.mean_gain_se[best]
+    if gain <= max(se, _NEGLIGIBLE * scores.baseline):
+        margin = ", to within one standard error of the difference" if 0 < gain <= se else ""
         yield (
             f"The best model is no better than predicting {method.family.baseline_name}{margin} "
             f"(held-out {method.family.short_loss_name} {scores.loss[best]:.4g} against {scores.baseline:.4g})."

@@ -102,6 +102,7 @@ class Coefficient:
     value: float  # in the input's units
     effect: float  # as it was penalised
     rows: int | None  # that have this level
+    is_indicator: bool  # it is 0 or 1
 
     @property
     def ratio(self) -> float:
@@ -110,8 +111,8 @@ class Coefficient:
 
     @property
     def natural_ratio(self) -> float:
-        """For having a level, or else for the unit that the penalty went by."""
-        return self.ratio if self.rows is not None else math.exp(min(self.effect, 700))
+        """For having a level or being true, or else for the unit that the penalty went by."""
+        return self.ratio if self.is_indicator else math.exp(min(self.effect, 700))
 
 
 def largest_coefficients(
@@ -125,5 +126,8 @@ def largest_coefficients(
     found = []
     for feature in np.argsort(-np.abs(effects), kind="stable")[:most]:
         name = path.layout.feature_label(feature)
-        found.append(Coefficient(printable(name, 80), coef[feature], effects[feature], level_rows.get(name)))
+        is_indicator = origin is not None and (name in level_rows or name in origin.answers)
+        found.append(
+            Coefficient(printable(name, 80), coef[feature], effects[feature], level_rows.get(name), is_indicator)
+        )
     return float(intercept), found

@@ -12,6 +12,7 @@ class Origin:
     summary: list[str]  # what was read, filled and left out, in sentences
     treatments: list[tuple[str, str]]  # each column, and what was done to it
     level_rows: dict[str, int]  # for a feature that stands for a level, the rows that have it
+    answers: frozenset[str]  # the features that are true or false
     left_out: dict[str, str]  # each column that was not used, and why
     command: str
     test: Scores | None = None  # of the chosen model alone, on rows that had no part in any choice

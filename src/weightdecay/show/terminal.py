@@ -77,5 +77,5 @@ def _effects(sweep: Sweep, origin: Origin, title: str, outputs: dict[int, str], 
     if sweep.method.family and sweep.method.family.effect_name:
         columns[sweep.method.family.effect_name] = [figure(each.natural_ratio) for each, _ in found]
         unit = "per sd" if sweep.method.standardize else ""
-    columns[""] = [unit if each.rows is None else counted(each.rows, "row") for each, _ in found]
+    columns[""] = [counted(each.rows, "row") if each.rows else "" if each.is_indicator else unit for each, _ in found]
     return aligned([list(columns), *map(list, zip(*columns.values(), strict=True))])

@@ -158,3 +158,28 @@ def test_published_values(shared):
         valid = test.drop(columns=target), test[target]
         sweep = sweep_glm(train.drop(columns=target), train[target], valid=valid, decays=[0])
         assert_allclose(1 - sweep.metrics["accuracy"].values, error, atol=5e-5)
+
+
+def test_few_positive_rows_and_extreme_weights_and_decays():
+    X, y = np.random.default_rng(0).standard_normal((30_000, 8)), (np.arange(30_000) < 5) * 1
+    sweep = sweep_glm(X, y, decays=DECAYS[:6])
+    for decay in sweep.decays:
+        assert_optimal(sweep, X, y, "logistic", decay)
+    X, y = draw(0, "logistic", 1000, 5)
+    plain = sweep_glm(X, y, decays=[1e-3, 1e30])
+    assert_optimal(plain, X, y, "logistic", 1e30)
+    for weight in (1e-50, 1e45):
+        assert_allclose(sweep_glm(X, y, decays=plain.decays, sample_weight=weight).valid_loss, plain.valid_loss, 1e-5)
+
+
+def test_standardized_sparse_folds_converge():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((4200, 6000), density=0.002, format="csr", rng=rng)
+    y = X @ rng.standard_normal(6000) > rng.logistic(size=4200)
+    sweep = sweep_glm(X, y, decays=[1e-4, 0.3])
+    assert sweep.valid_loss[1] < 0.75 < sweep.valid_loss[0]
+
+
+def test_many_classes_by_blocks():
+    X, y = draw(0, "logistic", 400, 90, "separable", n_classes=12)
+    assert_optimal(sweep_glm(X, y, decays=[1e-3, 0.1], cv=2), X, y, "logistic", 1e-3)

@@ -1,4 +1,4 @@
-"""The automatic strengths: a first guess from the data's scale, which grows for as long as an end of it is best."""
+"""The automatic strengths: a first guess from the data's scale, which grows while the loss falls towards an end of it."""
 
 import numpy as np
 
@@ -22,23 +22,23 @@ def first_grid(census: Census, family: Likelihood, options: Options) -> np.ndarr
         variance = np.ones(max(len(variance), 1))
     # The classes share the rows, but each needs as much decay as one of two would.
     curvature = family.null_curvature(census.sums) / census.weight * max(family.n_outputs / 2, 1)
-    strongest = 10 * curvature * max(variance.sum() / min(len(variance), census.n_rows) ** 0.5, variance.max())
-    weakest = (
-        0.1
-        * curvature
-        * max(variance.min(), variance.sum() * (len(variance) > census.n_rows) / census.n_rows)
-        / census.n_rows
-    )
+    n_rows, n_weights = census.n_rows, len(variance) * family.n_outputs
+    strongest = 10 * curvature * max(variance.sum() / min(len(variance), n_rows) ** 0.5, variance.max())
+    weakest = 0.1 * curvature * variance.min() / n_rows
+    if n_weights > n_rows:  # weak decay then fits the rows exactly, which is slow and seldom best
+        weakest = min(curvature * np.median(variance) * n_weights / n_rows**2, strongest / 1e4)
     return np.geomspace(weakest, strongest, GRID_SIZE)
 
 
 def grown(decays: np.ndarray, loss: np.ndarray, baseline: float) -> np.ndarray | None:
-    """None if the best strength lies inside, or the loss has all but stopped falling at the end where it lies."""
-    best, ratio = int(loss.argmin()), decays[1] / decays[0]
-    if 0 < best < len(decays) - 1 or len(decays) >= _MOST_STRENGTHS:
+    """None if the loss has all but stopped falling towards both ends, or rises there."""
+    ratio = decays[1] / decays[0]
+    flat = _FLAT * baseline * np.log10(ratio)
+    factors = ratio ** np.arange(1, np.ceil(_DECADES_ADDED / np.log10(ratio)) + 1)
+    if len(decays) >= _MOST_STRENGTHS:
         return None
-    decades_per_step = np.log10(ratio)
-    if abs(loss[best] - loss[1 if best == 0 else -2]) <= _FLAT * baseline * decades_per_step:
-        return None
-    factors = ratio ** np.arange(1, np.ceil(_DECADES_ADDED / decades_per_step) + 1)
-    return np.sort(np.append(decays, decays[0] / factors if best == 0 else decays[-1] * factors))
+    if loss[1] - loss[0] > flat:  # even if a stronger one is best so far: a faint direction may yet beat it
+        return np.append(decays[0] / factors[::-1], decays)
+    if loss[-2] - loss[-1] > flat and loss.argmin() == len(loss) - 1:
+        return np.append(decays, decays[-1] * factors)
+    return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ from weightdecay.results.parts import Method, Runs, Scores
 from weightdecay.results.scorecard import Grader, Scorecard
 from weightdecay.results.sweep import Sweep
 
-_KEPT_CELLS = 2**26  # of all sets' optima; with more, a grid that grows starts afresh
+_KEPT_CELLS = 2**26  # of all sets' optima
 
 Watcher = Callable[[Split, Models, np.ndarray], None]  # is shown each fold's models, and the iterations they took
 
@@ -108,59 +109,56 @@ class _Solver:
         alphas = np.minimum(decays, 1e200 / census.weight) * census.weight
         self._total = len(alphas) * len(self._training.sets)
         details: dict[str, Any] = {"family": family.name, "fit_intercept": self._options.fit_intercept}
-        scored: list[tuple[Scorecard | None, np.ndarray]] = []
-        for learner in self._learners(len(alphas)):
-            learner.paths.solve(alphas, self._report)
-            if learner.numbers[0] == 0:
-                optimum = _final_optimum(learner, alphas)
-                models = learner.models(optimum.theta)
-                scale = spread(census.variance, 1.0) if self._options.standardize else np.ones(source.n_features)
-                norms = np.sqrt(np.einsum("akj,akj,j->a", models.coef, models.coef, scale**2))
-                widths = np.sqrt(
-                    np.einsum("akj,akj,j->a", models.coef, models.coef, census.variance) / family.n_outputs
-                )
-                held_out = scheme if isinstance(scheme, Source) else source
-                grader = Grader(family, held_out.n_rows, widths.clip(1e-12, 3))
-            if scheme is None:
-                card, refits = leave_one_out(learner.paths, census, alphas, optimum, grader)
-                scored.append((card, census.counts == 1))
-                details["refits"] = int(refits.sum())
-            elif isinstance(scheme, Source):
-                scored += scheme.run([scoring_job(scheme, Everything(), models, census, grader)])
-            else:
-                scored += self._score_folds(learner, alphas, grader)
+        learners = self._solved_learners(alphas)
+        first = next(learners)
+        optimum = _final_optimum(first, alphas)
+        models = first.models(optimum.theta)
+        widths = _norms(models, census.variance / family.n_outputs).clip(1e-12, 3)
+        grader = Grader(family, scheme.n_rows if isinstance(scheme, Source) else source.n_rows, widths)
 
-        cards = [card for card, _ in filter(None, scored) if card is not None]
-        if self._watcher:
-            for split, own in self._hopeless:
-                constants = np.tile(family.null_intercept(own.sums), (len(alphas), 1))
-                self._watcher(split, Models(np.zeros_like(models.coef), constants), np.zeros(len(alphas), np.intp))
-        elif not cards:
-            raise InputError(
-                "No held-out row can be scored: each has weight 0, or a class that its fold never saw, or a fold whose "
-                f"training rows {_lack(family)}."
-            )
-        scores = (
-            Scorecard.of_folds(cards).scores(describe(scheme)) if cards else Scores(loss=np.full(len(decays), np.nan))
-        )
+        if scheme is None:
+            card, details["refits"] = leave_one_out(first.paths, census, alphas, optimum, grader)
+            scored = [(card, census.counts == 1)]
+        elif isinstance(scheme, Source):
+            scored = list(scheme.run([scoring_job(scheme, Everything(), models, census, grader)]))
+        else:
+            scored = [
+                each for learner in chain([first], learners) for each in self._score_folds(learner, alphas, grader)
+            ]
+            self._show_hopeless_folds(models)
+
+        scale = spread(census.variance, 1.0) if self._options.standardize else np.ones(source.n_features)
         runs = Runs(
             decays=decays,
             train_loss=family.loss_factor * optimum.loss / census.weight,
-            weight_norm=norms,
+            weight_norm=_norms(models, scale**2),
             diverged=np.zeros(len(decays), np.bool_),
         )
-        unscored = sum(counts for _, counts in filter(None, scored))
+        notes = tuple(self._notes(unscored=sum(counts for _, counts in scored)))
         method = Method(
-            engine="glm",
-            family=family,
-            standardize=self._options.standardize,
-            notes=tuple(self._notes(unscored)),
-            details=details,
+            engine="glm", family=family, standardize=self._options.standardize, notes=notes, details=details
         )
+        scores = self._scores([card for card, _ in scored if card is not None], len(decays))
         path = GlmPath(source.layout, scale, *models, family, has_exposure=source.n_targets > 1)
         return Sweep(runs=runs, scores=scores, models=path, method=method)
 
+    def _scores(self, cards: list[Scorecard], n_strengths: int) -> Scores:
+        if cards:
+            return Scorecard.of_folds(cards).scores(describe(self._scheme))
+        if self._watcher:  # it has scores of its own
+            return Scores(loss=np.full(n_strengths, np.nan))
+        raise InputError(
+            "No held-out row can be scored: each has weight 0, or a class that its fold never saw, or a fold whose "
+            f"training rows {_lack(self._family)}."
+        )
+
+    def _solved_learners(self, alphas: np.ndarray) -> Iterator[Learner]:
+        for learner in self._learners(len(alphas)):
+            learner.paths.solve(alphas, self._report)
+            yield learner
+
     def _learners(self, n_strengths: int) -> Iterator[Learner]:
+        """They are kept if there is room, so that a grid that grows is solved only at its new strengths."""
         training = self._training
         if self._kept:
             yield from self._kept
@@ -184,7 +182,14 @@ class _Solver:
                 jobs.append(
                     scoring_job(self._source, split.test.rows, models, self._training.sets[number].census, grader)
                 )
-        return list(self._source.run(jobs)) if jobs else []
+        return list(filter(None, self._source.run(jobs))) if jobs else []
+
+    def _show_hopeless_folds(self, like: Models) -> None:
+        if self._watcher is None:
+            return
+        for split, own in self._hopeless:
+            constants = np.broadcast_to(self._family.null_intercept(own.sums), like.intercept.shape)
+            self._watcher(split, Models(np.zeros_like(like.coef), constants), np.zeros(len(constants), np.intp))
 
     def _report(self, n_fits: int) -> None:
         self._done = min(self._done + n_fits, self._total)
@@ -202,6 +207,10 @@ class _Solver:
             yield f"Skipped {counted(self._n_skipped, 'fold')} whose training rows {_lack(self._family)}."
 
 
+def _norms(models: Models, squared_scales: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("akj,akj,j->a", models.coef, models.coef, squared_scales))
+
+
 def _final_optimum(learner: Learner, alphas: np.ndarray) -> Optimum:
     optimum = learner.paths.at(alphas, 0)
     if alphas[0] == 0:
@@ -217,6 +226,8 @@ def _lack(family: Likelihood) -> str:
 def _checked(census: Census | None, family: Likelihood, is_left_out: bool) -> Census:
     if census is None:
         raise InputError("Every sample weight is zero, so there is nothing to fit.")
+    if census.weight_squares < 1e-200:
+        raise InputError("The sample weights are too small to square. Multiply them all by a large number.")
     if not census.can_be_fitted:
         raise InputError(f"There is nothing to learn: the rows {_lack(family)}, among those with a weight above 0.")
     if is_left_out and np.count_nonzero(census.counts > 1) < 2:

@@ -8,6 +8,7 @@ import numpy as np
 from weightdecay.results.sweep import Sweep
 from weightdecay.show.origin import Origin
 from weightdecay.tables.columns.encoder import Encoder
+from weightdecay.tables.columns.number import Boolean
 from weightdecay.tables.findings.review import findings
 from weightdecay.tables.fitting.prepare import Prepared
 from weightdecay.tables.fitting.result import TableFit
@@ -56,6 +57,7 @@ class Study:
             summary=lines,
             treatments=treatments(prepared, encoder),
             level_rows=_level_rows(encoder),
+            answers=frozenset(column.name for column in encoder.columns if isinstance(column, Boolean)),
             left_out=prepared.schema.left_out,
             command=call,
             test=score,

@@ -24,8 +24,9 @@ def summary(prepared: Prepared, encoder: Encoder) -> Iterator[str]:
     yield from table.notices()
     if n_rows < n_read:
         yield f"Dropped {counted(n_read - n_rows, 'row')} with no target, which leaves {n_rows:,}."
-        if prepared.roles.has_labels and not prepared.roles.verbatim & set(prepared.roles.targets):
-            yield "Took NA, unknown, ? and the like as no target, not as classes (--verbatim)."
+        if words := sorted(schema.survey.gap_words):
+            keep = " To make classes of them, use --verbatim." if isinstance(schema.targets.columns[0], Classes) else ""
+            yield f"Took {listing([repr(word) for word in words])} in the target as a gap.{keep}"
     left_out = {
         name: why for name, why in schema.left_out.items() if not (why == EMPTY and name.startswith("(column "))
     }
@@ -44,7 +45,8 @@ def summary(prepared: Prepared, encoder: Encoder) -> Iterator[str]:
 
 
 def _family(prepared: Prepared) -> Iterator[str]:
-    target, family, exposure = prepared.schema.targets.columns[0], prepared.reader.family, prepared.roles.exposure
+    schema, family, exposure = prepared.schema, prepared.reader.family, prepared.roles.exposure
+    target = schema.targets.amounts[0]
     name = listing([target.name])
     if isinstance(target, Classes):
         yield f"Fitted logistic regression (--family), as {name} has {target.describe(0)}."
@@ -54,6 +56,8 @@ def _family(prepared: Prepared) -> Iterator[str]:
         power = f" of power {family.power:g}" if isinstance(family, Tweedie) else ""
         per_unit = f" per unit of {listing([exposure])}" if exposure else ""
         yield f"Fitted {family.name} regression{power}, for the logarithm of the mean {name}{per_unit}."
+        if schema.survey.n_rows < schema.survey.n_read and family.power < 2 and target.range and target.range[0] > 0:
+            yield f"No {name} is 0. If an empty cell means 0, write that: without those rows, the means are too high."
 
 
 def _types(prepared: Prepared) -> Iterator[str]:

@@ -157,7 +157,9 @@ def _answers(facts: TextFacts) -> set[float]:
         return set()
     words = {word.lower() for word in facts.levels if not is_missing(word)}
     initials = {word[0] for word in words & TRUTH.keys()}
-    if not (words <= TRUTH.keys() | {"0", "1"} and (initials <= set("tf") or initials <= set("yn"))):
+    spelt_out = {word[0] for word in words & TRUTH.keys() if len(word) > 1}  # those leave no doubt
+    is_one_pair = initials <= set("tf") or initials <= set("yn") or initials == spelt_out
+    if not (words <= TRUTH.keys() | {"0", "1"} and is_one_pair):
         return set()
     if words & {"0", "1"} and any(len(word) == 1 for word in words & TRUTH.keys()):  # a letter among digits
         return set()

@@ -10,6 +10,7 @@ import numpy as np
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.text import counted
+from weightdecay.families.known import LOG_LINKED
 from weightdecay.tables.cells.dates import COMPACT_RANGE, FIRST_YEAR
 from weightdecay.tables.columns.category import Category
 from weightdecay.tables.columns.column import Amount, Column
@@ -23,7 +24,14 @@ from weightdecay.tables.inference.measures import Measures
 from weightdecay.tables.inference.roles import Roles
 from weightdecay.tables.inference.sentinels import require_no_sentinels
 from weightdecay.tables.inference.survey import Survey
-from weightdecay.tables.inference.targets import fitting_family, number_classes, require_no_lone_class, text_classes
+from weightdecay.tables.inference.targets import (
+    fitting_family,
+    holds_classes,
+    number_classes,
+    require_no_lone_class,
+    require_no_nils,
+    text_classes,
+)
 from weightdecay.tables.read.block import Block
 from weightdecay.tables.read.names import is_index
 from weightdecay.tables.read.table import Table
@@ -58,7 +66,8 @@ def infer(table: Table, roles: Roles, family: str) -> Schema:
     index_like = [name for name in names if is_index(name) and name not in forced and name != roles.time]
     names = [name for name in names if name not in index_like]
     codes = [name for name in names if naming.is_code_name(name) and name not in roles.numeric]
-    table.read_as_text({*roles.categorical, *roles.verbatim, *roles.groups, *codes})
+    labels_as_written = roles.targets if family == "logistic" and roles.targets[0] not in roles.numeric else ()
+    table.read_as_text({*labels_as_written, *roles.categorical, *roles.verbatim, *roles.groups, *codes})
     used = frozenset({*names, *roles.targets, *roles.beside_targets})
 
     while True:
@@ -77,7 +86,9 @@ def infer(table: Table, roles: Roles, family: str) -> Schema:
         if table.header_may_go_on:
             require_no_lone_class(targets[0], table.source)
         kinds = {name: typist.feature(name) for name in names}
-        amounts = Encoder([*targets, *(kind for kind in kinds.values() if isinstance(kind, Amount))])
+        exposure = typist.number(roles.exposure) if roles.exposure else None
+        of_features = [kind for kind in kinds.values() if isinstance(kind, Amount)]
+        amounts = Encoder([*targets, *of_features, *filter(None, [exposure])])
         named = [index for index, name in enumerate(amounts.names) if naming.may_name_groups(name)]
         total = partial(total_of_usable, table, roles)
         measures = total(partial(Measures.of, amounts, named, survey.n_read))
@@ -86,6 +97,8 @@ def infer(table: Table, roles: Roles, family: str) -> Schema:
 
     time = _time(kinds, roles, survey, table.source)
     _require_varied_targets(amounts.names[: len(targets)], measures, survey, table.source)
+    if family in LOG_LINKED:
+        require_no_nils(roles, survey, table.source)
     fitting_families = [fitting_family(measures, index) for index in range(len(targets))]
     if family == "auto":
         is_binary = fitting_families == ["logistic"] and roles.targets[0] not in roles.numeric
@@ -96,7 +109,7 @@ def infer(table: Table, roles: Roles, family: str) -> Schema:
     for index, column in list(amounts.amounts.items())[len(targets) :]:
         kinds[column.name] = measured.settled(column, index, column.name in forced or column.name == roles.time)
     _keep_a_lone_count(kinds, amounts, measured, parts)
-    kept = {name for name, kind in kinds.items() if isinstance(kind, Number)}
+    kept = {name for name, kind in kinds.items() if isinstance(kind, Number)} | set(roles.beside_targets)
     kept |= set() if family == "logistic" else set(roles.targets)
     checked = [i for i, name in enumerate(amounts.names) if name in kept and name not in roles.numeric]
     require_no_sentinels(amounts, checked, measures, total, table.source)
@@ -125,7 +138,7 @@ def infer(table: Table, roles: Roles, family: str) -> Schema:
         features,
         Encoder([measured.with_range(column, index) for index, column in enumerate(targets)]),
         typist.number(roles.weight) if roles.weight else None,
-        typist.number(roles.exposure) if roles.exposure else None,
+        exposure,
         time,
         left_out,
         {c.name: gaps[c.name] for c in features.amounts.values() if gaps[c.name] and not getattr(c, "ticked", False)},
@@ -138,7 +151,7 @@ def infer(table: Table, roles: Roles, family: str) -> Schema:
 def _has_labels(typist: Typist, family: str) -> bool:
     targets, declared = typist.roles.targets, typist.survey.declared
     if family in ("auto", "logistic") and len(targets) == 1:
-        return typist.holds_labels(targets[0])
+        return holds_classes(targets[0], typist, is_said=family == "logistic")
     for name in targets:
         is_numbers = name in declared and typist.survey.texts[name].readings["number"].stray is None
         if typist.holds_labels(name) and not is_numbers:

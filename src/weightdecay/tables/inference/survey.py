@@ -126,6 +126,7 @@ class Survey:
     durations: frozenset[str]
     declared: frozenset[str]
     blank_rows: int = 0
+    gap_words: Counter[str] = field(default_factory=Counter)  # that the first target has in the other rows
 
     @staticmethod
     def of(roles: Roles, used: Collection[str], first_year: int, block: Block) -> "Survey":
@@ -133,7 +134,14 @@ class Survey:
         texts = {name: text for name, text in usable.texts.items() if name in used}
         facts = {name: TextFacts.of(usable, name, text, first_year) for name, text in texts.items()}
         types = block.dates, block.durations, block.declared
-        return Survey(len(block), [len(usable)], facts, *types, blank_rows=len(block.blank_rows))
+        return Survey(
+            len(block),
+            [len(usable)],
+            facts,
+            *types,
+            blank_rows=len(block.blank_rows),
+            gap_words=_gap_words(roles, block, usable),
+        )
 
     @property
     def n_rows(self) -> int:
@@ -149,6 +157,7 @@ class Survey:
             self.durations | other.durations,
             self.declared | other.declared,
             self.blank_rows + other.blank_rows,
+            self.gap_words + other.gap_words,
         )
 
     def mixed(self) -> set[str]:
@@ -159,3 +168,13 @@ class Survey:
             if facts.rows < self.n_rows
             and (facts.readings["number"].stray or facts.has_code or facts.units.keys() - {""})
         }
+
+
+def _gap_words(roles: Roles, block: Block, usable: Block) -> Counter[str]:
+    found = Counter[str]()
+    if len(usable) < len(block) and (name := roles.targets[0]) in block.texts:
+        text = block.texts[name]
+        for word, count in zip(text.lexicon.words, (text.counts() - usable.texts[name].counts()).tolist(), strict=True):
+            if count and word and is_missing(word):
+                found[word] += count
+    return found

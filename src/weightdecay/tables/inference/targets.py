@@ -9,6 +9,7 @@ import numpy as np
 
 from weightdecay.base.errors import InputError
 from weightdecay.families.logistic import MAX_CLASSES, require_sensible_classes
+from weightdecay.tables.cells.numbers import NO_NUMBER, read_number
 from weightdecay.tables.cells.words import TRUTH, is_code, level_key
 from weightdecay.tables.columns.category import Category
 from weightdecay.tables.columns.classes import Classes
@@ -16,10 +17,42 @@ from weightdecay.tables.columns.column import Amount
 from weightdecay.tables.columns.number import Boolean
 from weightdecay.tables.inference.kinds import Typist, merged_spellings
 from weightdecay.tables.inference.measures import Measures
+from weightdecay.tables.inference.roles import Roles
+from weightdecay.tables.inference.survey import Survey
 from weightdecay.tables.read.block import Block
 
 _MANY = 1000  # whole numbers with a larger mean are more like amounts than counts
+_NOTHING = ("none", "nil")
 _ADVICE = "If it holds numbers, mend the cells that are not, or use `numeric=` on it."
+
+
+def holds_classes(name: str, typist: Typist, is_said: bool) -> bool:
+    """Whether a target's cells are to be taken as words. `is_said` if the user has asked for classes."""
+    facts = typist.survey.texts.get(name)
+    if facts is None or name in typist.roles.numeric or typist.holds_labels(name):
+        return typist.holds_labels(name)
+    is_answers = isinstance(typist.target(name), Boolean)
+    if any(word.lower() in _NOTHING for word in typist.survey.gap_words) and (is_said or is_answers):
+        return True
+    if facts.has_code and facts.all_digits:
+        return True
+    if is_answers or not isinstance(facts.levels, Counter):
+        return False
+    # As numbers, 1.1 and 1.10 would be one class.
+    return is_said and len({read_number(word).with_point for word in facts.levels}) < len(
+        set(map(level_key, facts.levels))
+    )
+
+
+def require_no_nils(roles: Roles, survey: Survey, source: str) -> None:
+    """Among counts and amounts, such a word is as likely to mean 0 as a gap."""
+    if roles.targets[0] not in roles.numeric:
+        for word in sorted(survey.gap_words):
+            if word.lower() in _NOTHING or not word.strip("-–—"):
+                raise InputError(
+                    f"{source}, column {roles.targets[0]!r}: {word!r} may mean 0 or a gap. Write 0 there, or give "
+                    "it to `missing=` to drop those rows."
+                )
 
 
 def text_classes(name: str, typist: Typist) -> Classes:
@@ -33,9 +66,22 @@ def text_classes(name: str, typist: Typist) -> Classes:
     typed = dict(zip(counts, _typed(list(counts)), strict=True))
     levels = sorted(counts, key=lambda word: (level_key(word), word) if typed[word] == word else typed[word])
     require_sensible_classes(levels, survey.n_rows, where, _ADVICE)
+    if name not in typist.roles.verbatim | typist.roles.categorical | survey.declared:
+        _require_no_amounts(counts, where)
     cells = Category(name=name, levels=tuple(levels), counts=tuple(counts[level] for level in levels))
     labels = tuple(typed[level] for level in levels)
     return Classes(name=name, cells=cells, values=tuple(range(len(levels))), labels=labels, counts=cells.counts)
+
+
+def _require_no_amounts(counts: Counter[str], where: str) -> None:
+    """Amounts beside a word such as "no claim"."""
+    numbers = [word for word in counts if read_number(word) is not NO_NUMBER]
+    if len(numbers) > 10 and len(numbers) > sum(counts[word] for word in numbers) / 3:
+        word = max(counts.keys() - set(numbers) or numbers, key=lambda each: (counts[each], each))
+        raise InputError(
+            f"{where} holds {len(numbers):,} different numbers, and {word[:60]!r}. Write a number there, or give it "
+            "to `missing=`. If they are all classes, use `categorical=` on it."
+        )
 
 
 def require_no_lone_class(target: Amount, source: str) -> None:

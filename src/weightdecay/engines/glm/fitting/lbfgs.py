@@ -89,8 +89,9 @@ def minimize(
     """`exact` marks fits that are known to need float64."""
     found = Optimum(np.empty_like(start), np.empty(len(fits)), np.zeros(len(fits), np.intp))
     blur = _BLURRED * min(10 * objective.size / objective.source.n_rows, 1)  # rounding averages out over many rows
+    history = 10 if objective.gradient_cost > 10_000 * objective.size else 4  # pairs: more, where they cost little
     memory, progress = (
-        Memory(len(fits), objective.size),
+        Memory(len(fits), objective.size, history),
         _Progress.start(np.full(len(fits), objective.quick is None) | exact),
     )
     here = objective.at(fits, start, progress.is_exact)

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-HISTORY = 4  # pairs; with a preconditioner, more save under a twentieth of the iterations
-_LONG = 2**14
+_LONG = 2**14  # cells
 
 
 class Memory:
@@ -15,20 +14,20 @@ class Memory:
     a = R⁻¹Sg,  r = H₀⁻¹(g - Yᵀa),  and then  r + SᵀR⁻ᵀ(Da - Yr)   (Byrd, Nocedal and Schnabel 1994).
     """
 
-    def __init__(self, n_fits: int, size: int) -> None:
-        self._count = 0
-        self._S, self._Y = np.empty((n_fits, HISTORY, size)), np.empty((n_fits, HISTORY, size))
-        self._D = np.zeros((n_fits, HISTORY, 1))
-        self._inverse = np.zeros((n_fits, HISTORY, HISTORY))  # R⁻¹, with zeros for a pair that is not in use
+    def __init__(self, n_fits: int, size: int, length: int) -> None:
+        self._count, self._length = 0, length
+        self._S, self._Y = np.empty((n_fits, self._length, size)), np.empty((n_fits, self._length, size))
+        self._D = np.zeros((n_fits, self._length, 1))
+        self._inverse = np.zeros((n_fits, self._length, self._length))  # R⁻¹, with zeros for a pair that is not in use
 
     def solve(self, gradient: np.ndarray, precondition: Callable[..., np.ndarray]) -> np.ndarray:
         """About H⁻¹g. `precondition` is given a vector, and the latest y and s·y to set its scale by."""
-        used = min(self._count, HISTORY)
+        used = min(self._count, self._length)
         if used == 0:
             return precondition(gradient, None)
         S, Y, D, inverse = self._S[:, :used], self._Y[:, :used], self._D[:, :used], self._inverse[:, :used, :used]
         a = inverse @ (S @ gradient[:, :, None])
-        latest, remainder = (self._count - 1) % HISTORY, (a.mT @ Y)[:, 0]
+        latest, remainder = (self._count - 1) % self._length, (a.mT @ Y)[:, 0]
         np.subtract(gradient, remainder, out=remainder)
         r = precondition(remainder, (Y[:, latest], D[:, latest, 0]))
         b = inverse.mT @ (D * a - Y @ r[:, :, None])
@@ -40,7 +39,7 @@ class Memory:
 
         A pair that shows no curvature is never used.
         """
-        slot, used = self._count % HISTORY, min(self._count + 1, HISTORY)
+        slot, used = self._count % self._length, min(self._count + 1, self._length)
         self._count += 1
         self._S[:, slot], self._Y[:, slot] = step, change
         inverse = self._inverse[:, :used, :used]
@@ -57,7 +56,7 @@ class Memory:
             self._count = 0
 
     def keep(self, kept: np.ndarray) -> None:
-        self._D, self._inverse, used = self._D[kept], self._inverse[kept], min(self._count, HISTORY)
+        self._D, self._inverse, used = self._D[kept], self._inverse[kept], min(self._count, self._length)
         if self._S[0].size < _LONG:
             self._S, self._Y = self._S[kept], self._Y[kept]
             return

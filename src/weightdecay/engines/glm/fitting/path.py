@@ -7,6 +7,7 @@ through its neighbours and borrows the nearest one's Hessian.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from threading import get_ident
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _SURE_WITHIN = 1000  # times the tolerance
 _BATCH_CELLS = 2**21  # of θ in one batch of fits, which holds some twenty such arrays
 _BATCH_SUMS = 2048  # values of η for each row
 
+_FULL_PASS = 24  # values of η for each row
 _NEIGHBOURS = 6
 _VANISHING = 1e-9  # the strength that stands in for 0, relative to the curvature
 
@@ -76,12 +78,20 @@ class Paths:
         """Those that are not solved yet. `report` is told each number of fits that has been finished."""
         waiting = np.array([alpha for alpha in alphas.tolist() if alpha not in self._solved])
         objective, n_sets = self.objective, len(self.shapes)
+        caller = get_ident()
+
+        def tick() -> None:
+            if get_ident() == caller:  # a callback may draw, which only its own thread can
+                report(0)
+
         for wave, worth in self._waves(waiting):
             threads = objective.threads_for_fits(len(wave) * n_sets)
             n_rounds = ceil_divide(len(wave), threads * max(batch_size(objective) // n_sets, 1))
             for part in np.array_split(wave, n_rounds) if n_rounds else ():
                 batches = [part[first::threads] for first in range(min(threads, len(part)))]  # of like difficulty
-                for solved, hessians in objective.side_by_side(partial(self._solve_batch, worth), batches, threads):
+                for solved, hessians in objective.side_by_side(
+                    partial(self._solve_batch, worth, tick), batches, threads
+                ):
                     self._solved |= solved
                     if (len(self._hessians) + len(hessians)) * objective.hessian_cells <= HELD_CELLS:
                         self._hessians |= hessians
@@ -91,21 +101,35 @@ class Paths:
         """Each wave's strengths, and about how many strengths each of its Hessians is worth."""
         objective = self.objective
         fits_per_pass = objective.pass_cost / (objective.gradient_cost * len(self.shapes))
-        strides = (1,) if objective.is_streamed else (4, 1) if fits_per_pass > 2 else (8, 4, 2, 1)
+        # A cold start at weak decay is the costliest fit. Where one strength fills a pass, each follows a stronger one.
+        in_turn = len(self.shapes) * objective.family.n_outputs >= _FULL_PASS and fits_per_pass < 1
+        strides = (
+            (1,) if objective.is_streamed else (4, 2, 1) if in_turn else (4, 1) if fits_per_pass > 2 else (8, 4, 2, 1)
+        )
         place, is_waiting = np.arange(len(alphas)), np.ones(len(alphas), np.bool_)
         for stride in strides:
             chosen = is_waiting & ((place % stride == 0) | (place == len(alphas) - 1))
             is_waiting &= ~chosen
-            yield alphas[chosen], stride**0.5 if is_waiting.any() else 1
+            worth = stride**0.5 if is_waiting.any() else 1
+            if in_turn and stride == 4:
+                yield from ((wave, worth) for wave in alphas[chosen][::-1, None])
+            else:
+                yield alphas[chosen], worth
 
-    def _solve_batch(self, worth: float, alphas: np.ndarray) -> tuple[dict[float, Optimum], dict[float, np.ndarray]]:
+    def _solve_batch(
+        self, worth: float, tick: Callable[[], None], alphas: np.ndarray
+    ) -> tuple[dict[float, Optimum], dict[float, np.ndarray]]:
         """The optima, and the Hessians that were formed on the way."""
         objective, n_sets = self.objective, len(self.shapes)
         teams, sets = np.divmod(np.arange(len(alphas) * n_sets), n_sets)
         fits = self.fits(alphas[teams], sets)
         preconditioner = Preconditioner(objective, self.rough, teams, self._tolerances.max() ** 2, worth)
         self._lend_hessians(preconditioner, alphas, fits, teams)
-        is_close = partial(has_converged, self._tolerances[sets])
+
+        def is_close(standing: Standing) -> np.ndarray:
+            tick()
+            return has_converged(self._tolerances[sets], standing)
+
         found = minimize(objective, fits, self._starts(alphas), preconditioner, is_close)
         by_strength = (Optimum(*(values[own] for values in found)) for own in slices(len(fits), n_sets))
         hessians = {alphas[team]: hessian for team, hessian in preconditioner.hessians.items() if alphas[team] > 0}

@@ -40,6 +40,7 @@ class Preconditioner:
         self._goal = goal
         self._objective, self._rough, self._teams, self._worth = objective, rough, teams, worth
         self._n_teams = teams.max() + 1
+        self._wait = np.full(self._n_teams, 0.25)  # the share of a Hessian's price that a team must have spent
         self._age = np.zeros(len(teams), np.intp)  # iterations since each fit's last Hessian
         self._gains = np.full((_PACE_OVER + 1, len(teams)), np.inf)  # each fit's latest expected gains, newest first
         self._inverses = np.empty((0, objective.n_blocks, *2 * [objective.size // objective.n_blocks]))
@@ -75,10 +76,10 @@ class Preconditioner:
         pace = np.fmax(np.log(self._gains[span, np.arange(n_fits)] / self._gains[0]) / span, 0.1)
         to_go = np.fmax(np.log(self._gains[0] / self._goal), 2)
         saved = cost * np.bincount(self._teams, np.fmax(to_go / pace - to_go / new_pace, 0), self._n_teams)
-        return np.flatnonzero((spent >= price / 4) & (saved + spent / 4 >= price))
+        return np.flatnonzero((spent >= price * self._wait) & (saved + spent / 4 >= price))
 
     def renew(self, fits: Fits, here: Point, is_exact: np.ndarray) -> np.ndarray:
-        """Call before each iteration. It marks the fits that got a new Hessian."""
+        """Call before each iteration. It marks the fits whose new Hessian knows better than their memory."""
         n_teams, due = self._n_teams, self._due()
         self.is_own = np.zeros(len(fits), np.bool_)
         if len(due) == 0:
@@ -105,7 +106,10 @@ class Preconditioner:
         if self._downdate is not None:
             self._downdate.M[renewed] = 0
         self.is_own[leaders], self._age[renewed] = self._objective.n_blocks == 1, 0
-        return renewed
+        if self._objective.n_blocks == 1:
+            return renewed
+        self._wait[teams] *= 4  # blocks are never exact, so slow progress is no sign that they are stale
+        return np.zeros_like(renewed)
 
     def _affordable(self, leaders: np.ndarray) -> np.ndarray:
         """The first few, if memory is short. The others wait until some fits have finished."""

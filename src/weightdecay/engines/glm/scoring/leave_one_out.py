@@ -34,8 +34,8 @@ _CHUNK_CELLS = 2**17
 
 def leave_one_out(
     paths: Paths, census: Census, alphas: np.ndarray, optimum: Optimum, grader: Grader
-) -> tuple[Scorecard, np.ndarray]:
-    """The scores, and how many rows were refitted at each strength."""
+) -> tuple[Scorecard, int]:
+    """The scores, and how many refits they took."""
     objective, family = paths.objective, grader.family
     fits = paths.fits(alphas, np.zeros(len(alphas), np.intp))
     places = np.arange(len(alphas))
@@ -60,7 +60,7 @@ def leave_one_out(
     chunk_rows = max(_CHUNK_CELLS // max(n_sums * family.n_outputs, objective.size // 4), 256)
     ((trusted, found),) = objective.source.run([Job(step, chunk_rows, cost=cost)])
     if found is None:
-        return trusted, np.zeros(len(alphas), np.intp)
+        return trusted, 0
 
     suspects = Suspects(
         join([each.rows for each in found]),
@@ -101,7 +101,7 @@ def _mixture(alphas: np.ndarray, places: np.ndarray) -> np.ndarray:
     return np.column_stack([np.interp(logs, logs[places], each) for each in np.eye(len(places))])
 
 
-def _mend(suspects: Suspects, family: Likelihood, refitter: Refitter, trusted_loss: np.ndarray) -> np.ndarray:
+def _mend(suspects: Suspects, family: Likelihood, refitter: Refitter, trusted_loss: np.ndarray) -> int:
     """Overwrites the suspects' η with that of refits, and counts those."""
     rows, eta, risk = suspects.rows, suspects.eta, suspects.risk
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
@@ -116,7 +116,7 @@ def _mend(suspects: Suspects, family: Likelihood, refitter: Refitter, trusted_lo
             draws[strength] = _drawn(others[strength], sample_size)
         strengths, places = np.nonzero(must | (draws > 0))
         if len(places) == 0:
-            return is_refitted.sum(axis=1)
+            return int(is_refitted.sum())
 
         allowance = _REFIT_BUDGET * totals / np.maximum(np.bincount(strengths, minlength=len(risk)), 1)
         eta[strengths, :, places] = replace(refitter, allowance=allowance)(strengths, rows.numbers[places])
