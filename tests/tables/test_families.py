@@ -77,13 +77,22 @@ def test_spellings_and_gaps_in_a_target():
     [
         (["None", "no", "yes"], "auto"),
         (["1", "2", "None"], "logistic"),
+        (["1", "2", "None"], "auto"),
         (["1.1", "1.10", "1.2"], "logistic"),
         (["01", "02", "10"], "auto"),
     ],
 )
 def test_no_class_is_lost_or_respelt(labels, family, tmp_path):
     table(labels).to_csv(tmp_path / "t.csv", index=False)
-    assert set(fit_table(tmp_path / "t.csv", "y", family=family, decays=[1]).model.classes) == set(labels)
+    for data in (tmp_path / "t.csv", table(labels)):
+        assert set(fit_table(data, "y", family=family, decays=[1]).model.classes) == set(labels)
+
+
+def test_nil_in_a_file_of_counts_is_not_dropped(tmp_path):
+    table(["nil", "1", "2", "5"]).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(ValueError, match="'nil' may mean 0 or a gap"):
+        fit_table(tmp_path / "t.csv", "y", family="poisson")
+    assert "No y is 0" in said(fit_table(tmp_path / "t.csv", "y", family="poisson", missing="nil"))
 
 
 def test_the_family_can_be_overruled():

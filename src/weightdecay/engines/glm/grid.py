@@ -1,4 +1,4 @@
-"""The automatic strengths: a first guess from the data's scale, which grows while the loss falls towards an end of it."""
+"""The automatic strengths: a guess from the data's scale, which grows while the loss falls towards an end."""
 
 import numpy as np
 

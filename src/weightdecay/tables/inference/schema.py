@@ -26,6 +26,7 @@ from weightdecay.tables.inference.sentinels import require_no_sentinels
 from weightdecay.tables.inference.survey import Survey
 from weightdecay.tables.inference.targets import (
     fitting_family,
+    has_two_values,
     holds_classes,
     number_classes,
     require_no_lone_class,
@@ -92,6 +93,11 @@ def infer(table: Table, roles: Roles, family: str) -> Schema:
         named = [index for index, name in enumerate(amounts.names) if naming.may_name_groups(name)]
         total = partial(total_of_usable, table, roles)
         measures = total(partial(Measures.of, amounts, named, survey.n_read))
+        if family == "auto" and len(targets) == 1 and roles.targets[0] not in roles.numeric:
+            family = "logistic" if roles.has_labels or has_two_values(measures, 0) else family
+        # A parser takes None and nil for gaps, and only the text shows whether they may be a class, or 0.
+        if family not in ("auto", "gaussian") and survey.n_rows < survey.n_read and table.read_as_text(roles.targets):
+            continue
         if not table.read_as_text(_may_be_dates(amounts, measures) - roles.numeric - set(roles.targets)):
             break
 
@@ -100,9 +106,7 @@ def infer(table: Table, roles: Roles, family: str) -> Schema:
     if family in LOG_LINKED:
         require_no_nils(roles, survey, table.source)
     fitting_families = [fitting_family(measures, index) for index in range(len(targets))]
-    if family == "auto":
-        is_binary = fitting_families == ["logistic"] and roles.targets[0] not in roles.numeric
-        family = "logistic" if roles.has_labels or is_binary else "gaussian"
+    family = "gaussian" if family == "auto" else family
     if family == "logistic" and not roles.has_labels:
         targets = [number_classes(targets[0], typist, measures, total)]
     measured = _Measured(measures, survey)

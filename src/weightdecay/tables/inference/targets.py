@@ -32,7 +32,8 @@ def holds_classes(name: str, typist: Typist, is_said: bool) -> bool:
     if facts is None or name in typist.roles.numeric or typist.holds_labels(name):
         return typist.holds_labels(name)
     is_answers = isinstance(typist.target(name), Boolean)
-    if any(word.lower() in _NOTHING for word in typist.survey.gap_words) and (is_said or is_answers):
+    are_two = isinstance(facts.levels, Counter) and len(set(map(level_key, facts.levels))) == 2
+    if any(word.lower() in _NOTHING for word in typist.survey.gap_words) and (is_said or is_answers or are_two):
         return True
     if facts.has_code and facts.all_digits:
         return True
