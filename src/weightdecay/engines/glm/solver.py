@@ -20,10 +20,11 @@ from weightdecay.data.source import Source
 from weightdecay.data.splits import Folds, Split, require_two_rows
 from weightdecay.engines.glm import grid
 from weightdecay.engines.glm.fitting.census import Census, take_censuses
-from weightdecay.engines.glm.fitting.lbfgs import Optimum
 from weightdecay.engines.glm.fitting.learner import Learner, Models, Training
-from weightdecay.engines.glm.fitting.path import MODEL_TOLERANCE, TrainingSet, fold_tolerance
+from weightdecay.engines.glm.fitting.path import TrainingSet
 from weightdecay.engines.glm.fitting.undecayed import undecayed_optimum
+from weightdecay.engines.glm.optimizer.lbfgs import Optimum
+from weightdecay.engines.glm.optimizer.stopping import MODEL_TOLERANCE, fold_tolerance
 from weightdecay.engines.glm.scoring.held_out import scoring_job
 from weightdecay.engines.glm.scoring.leave_one_out import leave_one_out
 from weightdecay.engines.glm.validation import require_room_to_leave_out

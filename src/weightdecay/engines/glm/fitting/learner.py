@@ -12,11 +12,12 @@ from weightdecay.data.rowsets import Everything, RowSet, as_array
 from weightdecay.data.scaling import Options
 from weightdecay.data.source import ArraySource, Source
 from weightdecay.engines.glm.fitting.census import Census, take_censuses
-from weightdecay.engines.glm.fitting.curvature import Rough
 from weightdecay.engines.glm.fitting.design import Design
 from weightdecay.engines.glm.fitting.objective import Objective
-from weightdecay.engines.glm.fitting.path import Paths, TrainingSet, batch_size
+from weightdecay.engines.glm.fitting.path import Paths, TrainingSet
+from weightdecay.engines.glm.fitting.waves import batch_size
 from weightdecay.engines.glm.fitting.wide import Components, FilledColumns
+from weightdecay.engines.glm.optimizer.curvature import Rough
 from weightdecay.families.likelihood import Likelihood
 
 _LARGEST_BASIS = 4096  # the side of a matrix that is worth an eigendecomposition

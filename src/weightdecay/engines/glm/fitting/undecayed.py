@@ -10,9 +10,10 @@ from functools import partial
 import numpy as np
 
 from weightdecay.base.errors import InputError
-from weightdecay.engines.glm.fitting.lbfgs import Optimum, minimize
-from weightdecay.engines.glm.fitting.path import MODEL_TOLERANCE, Paths, has_converged
-from weightdecay.engines.glm.fitting.preconditioner import Preconditioner
+from weightdecay.engines.glm.fitting.path import Paths
+from weightdecay.engines.glm.optimizer.lbfgs import Optimum, minimize
+from weightdecay.engines.glm.optimizer.preconditioner import Preconditioner
+from weightdecay.engines.glm.optimizer.stopping import MODEL_TOLERANCE, has_converged
 from weightdecay.families.logistic import Logistic
 
 _ROUNDS = 12
@@ -29,7 +30,7 @@ def undecayed_optimum(paths: Paths) -> Optimum:
             Preconditioner(objective, paths.rough, first, MODEL_TOLERANCE**2, worth=np.inf),
         )
         is_close = partial(has_converged, np.full(1, MODEL_TOLERANCE))
-        found = minimize(objective, replace(fits, pull=last), last, preconditioner, is_close)
+        found = minimize(objective, replace(fits, pull=last), last, preconditioner, is_close, exact=True)
         if np.abs(found.theta - last).max() <= _SETTLED * (1 + np.abs(last[..., :-1]).max()):
             return found
     separated = "some rows' classes" if isinstance(objective.family, Logistic) else "some rows whose target is 0"

@@ -12,9 +12,10 @@ import numpy as np
 from weightdecay.data.arrays import slices
 from weightdecay.data.source import Job, combine, join, total_of
 from weightdecay.engines.glm.fitting.census import Census
-from weightdecay.engines.glm.fitting.curvature import MOST_INFLATION, hessians_at, inflation
-from weightdecay.engines.glm.fitting.lbfgs import Optimum
+from weightdecay.engines.glm.fitting.objective import Objective
 from weightdecay.engines.glm.fitting.path import Paths
+from weightdecay.engines.glm.optimizer.curvature import MOST_INFLATION, hessians_at, inflation
+from weightdecay.engines.glm.optimizer.lbfgs import Optimum
 from weightdecay.engines.glm.scoring.held_out import GRADING_COST
 from weightdecay.engines.glm.scoring.one_step import Anchors, OneStep, Suspects
 from weightdecay.engines.glm.scoring.refits import Refitter
@@ -38,15 +39,7 @@ def leave_one_out(
     """The scores, and how many refits they took."""
     objective, family = paths.objective, grader.family
     fits = paths.fits(alphas, np.zeros(len(alphas), np.intp))
-    places = np.arange(len(alphas))
-    if family.n_outputs == 1:
-        # Each weight adds about half a unit of deviance per row that it is fitted to, or 1/rows of the loss.
-        mean_loss = (
-            np.clip(optimum.loss / census.weight, 1e-12, 0.5)
-            if isinstance(family, Logistic)
-            else np.full(len(alphas), 0.5)
-        )
-        places = _anchor_places(alphas, objective.size / (census.effective_rows * mean_loss))
+    places = _anchor_places(alphas, _correction(objective, census, optimum.loss))
     exact = census.n_rows < _TALL * objective.size  # leverages near 1 need all their digits
     hessians, inverses = hessians_at(objective, fits[places], optimum.theta[places], exact)
     anchors = Anchors(places, inverses[:, 0], inflation(hessians, inverses), _mixture(alphas, places))
@@ -81,8 +74,21 @@ def _suits_float32(family: Likelihood, census: Census) -> bool:
     return isinstance(family, Logistic) or bool(np.abs(family.null_intercept(census.sums)) < 5)
 
 
+def _correction(objective: Objective, census: Census, training_loss: np.ndarray) -> np.ndarray:
+    """About the share of each strength's loss that leaving rows out adds: a unit of ℓ for each weight, over Σℓ.
+
+    A deviance has units of its own, in which the mean ℓ is about ½. Matrices for many classes are not interpolated.
+    """
+    family, mean_loss = objective.family, np.full(len(training_loss), 0.5)
+    if family.n_outputs > 1:
+        return np.full(len(training_loss), np.inf)
+    if isinstance(family, Logistic):
+        mean_loss = np.clip(training_loss / census.weight, 1e-12, mean_loss)
+    return objective.size / (census.effective_rows * mean_loss)
+
+
 def _anchor_places(alphas: np.ndarray, correction: np.ndarray) -> np.ndarray:
-    """As few as will do. `correction` is about the share of each strength's loss that leaving rows out adds.
+    """As few as will do.
 
     A straight line between anchors h apart misses log reach by about h²/32, and the loss by that times `correction`.
     """

@@ -9,10 +9,10 @@ from weightdecay.data.arrays import ceil_divide, slices
 from weightdecay.data.rowsets import Listed
 from weightdecay.data.source import Chunk
 from weightdecay.engines.glm.fitting.census import offsets
-from weightdecay.engines.glm.fitting.lbfgs import Optimum, Standing, minimize
 from weightdecay.engines.glm.fitting.objective import Fits, dot, largest
 from weightdecay.engines.glm.fitting.path import Paths
-from weightdecay.engines.glm.fitting.preconditioner import Downdate, Preconditioner
+from weightdecay.engines.glm.optimizer.lbfgs import Optimum, Standing, minimize
+from weightdecay.engines.glm.optimizer.preconditioner import Downdate, Preconditioner
 from weightdecay.engines.glm.scoring.one_step import Anchors, curvature_matrices
 from weightdecay.families.likelihood import Likelihood, Terms
 
@@ -78,7 +78,7 @@ class Refitter:
         magnification = largest(amplifier)
         rule.distrust(magnification * anchors.inflation[nearest] > _UNRESOLVED)
         return _eta(
-            minimize(objective, fits, theta + step, preconditioner, rule, magnification > _SENSITIVE).theta, rows
+            minimize(objective, fits, theta + step, preconditioner, rule, exact=magnification > _SENSITIVE).theta, rows
         )
 
 

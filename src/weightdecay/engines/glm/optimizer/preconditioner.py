@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.engines.glm.fitting.curvature import Rough, hessians_at, secant_scale
 from weightdecay.engines.glm.fitting.objective import Fits, Objective, Point
+from weightdecay.engines.glm.optimizer.curvature import Rough, hessians_at, secant_scale
 
 HELD_CELLS = 2**25  # of all the Hessians of one batch of fits
 _GATHERED_SIZE = 48  # up to here, copying a matrix for each fit is quicker than a loop
@@ -43,7 +43,8 @@ class Preconditioner:
         self._wait = np.full(self._n_teams, 0.25)  # the share of a Hessian's price that a team must have spent
         self._age = np.zeros(len(teams), np.intp)  # iterations since each fit's last Hessian
         self._gains = np.full((_PACE_OVER + 1, len(teams)), np.inf)  # each fit's latest expected gains, newest first
-        self._inverses = np.empty((0, objective.n_blocks, *2 * [objective.size // objective.n_blocks]))
+        side = objective.size // objective.n_blocks
+        self._inverses = np.empty((0, objective.n_blocks, side, side))
         self._slots = np.full(len(teams), _NONE)  # each fit's place among the inverses
         self._downdate: Downdate | None = None
         self.is_own = np.zeros(len(teams), np.bool_)  # the fit's own Hessian, at the point where it stands
@@ -65,7 +66,11 @@ class Preconditioner:
         self._age += 1
 
     def _due(self) -> np.ndarray:
-        """The teams that are worth a new Hessian."""
+        """The teams that are worth a new Hessian.
+
+        A fit has log(gain/goal) to go, and covers `pace` of it in an iteration. What a team has spent counts a little
+        too, so that one whose pace is misjudged still gets its turn.
+        """
         objective, n_fits = self._objective, len(self._age)
         cost, price = objective.gradient_cost + objective.pass_cost / n_fits, objective.hessian_cost / self._worth
         spent = cost * np.bincount(self._teams, self._age * (self._age > 1), self._n_teams)
@@ -78,7 +83,7 @@ class Preconditioner:
         saved = cost * np.bincount(self._teams, np.fmax(to_go / pace - to_go / new_pace, 0), self._n_teams)
         return np.flatnonzero((spent >= price * self._wait) & (saved + spent / 4 >= price))
 
-    def renew(self, fits: Fits, here: Point, is_exact: np.ndarray) -> np.ndarray:
+    def renew(self, fits: Fits, here: Point, exact: np.ndarray) -> np.ndarray:
         """Call before each iteration. It marks the fits whose new Hessian knows better than their memory."""
         n_teams, due = self._n_teams, self._due()
         self.is_own = np.zeros(len(fits), np.bool_)
@@ -91,9 +96,7 @@ class Preconditioner:
             return self.is_own
 
         teams = self._teams[leaders]
-        hessians, found = hessians_at(
-            self._objective, fits[leaders], here.theta[leaders], bool(is_exact[leaders].any())
-        )
+        hessians, found = hessians_at(self._objective, fits[leaders], here.theta[leaders], bool(exact[leaders].any()))
         if self._worth > 1:
             self.hessians.update(zip(teams.tolist(), hessians, strict=True))
         new_slots = np.full(n_teams, _NONE)
@@ -126,9 +129,11 @@ class Preconditioner:
         if is_rough.all():
             result = self._rough.solve(vectors, fits, here.curvature, secant)
         else:
-            result = self._by_inverses(vectors)
-            if secant is not None and self._objective.n_blocks > 1:
-                result *= secant_scale(secant[1], np.vecdot(secant[0], self._by_inverses(secant[0])))
+            if secant is None or self._objective.n_blocks == 1:
+                result = self._by_inverses(vectors, self._slots)
+            else:  # both at once, since reading the blocks takes the time
+                result, along = np.split(self._by_inverses(np.vstack([vectors, secant[0]]), np.tile(self._slots, 2)), 2)
+                result *= secant_scale(secant[1], np.vecdot(secant[0], along))
             if len(some := np.flatnonzero(is_rough)):
                 secant = None if secant is None else [each[some] for each in secant]
                 result[some] = self._rough.solve(vectors[some], fits[some], here.curvature[some], secant)
@@ -139,12 +144,12 @@ class Preconditioner:
             by_class -= by_class.mean(axis=1, keepdims=True)
         return result
 
-    def _by_inverses(self, vectors: np.ndarray) -> np.ndarray:
+    def _by_inverses(self, vectors: np.ndarray, slots: np.ndarray) -> np.ndarray:
         by_block = vectors.reshape(len(vectors), self._inverses.shape[1], -1)
         if vectors.shape[1] <= _GATHERED_SIZE:
-            return (self._inverses[self._slots] @ by_block[..., None]).reshape(vectors.shape)
+            return (self._inverses[slots] @ by_block[..., None]).reshape(vectors.shape)
         result = np.zeros_like(by_block)
-        for slot in set(self._slots.tolist()) - {_NONE}:
-            users = self._slots == slot
+        for slot in set(slots.tolist()) - {_NONE}:
+            users = slots == slot
             result[users] = (by_block[users].swapaxes(0, 1) @ self._inverses[slot]).swapaxes(0, 1)
         return result.reshape(vectors.shape)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from weightdecay.base.errors import InputError
-from weightdecay.engines.glm.fitting.memory import Memory
 from weightdecay.engines.glm.fitting.objective import Fits, Objective, Point, dot, largest
-from weightdecay.engines.glm.fitting.preconditioner import Preconditioner
+from weightdecay.engines.glm.optimizer.memory import Memory
+from weightdecay.engines.glm.optimizer.preconditioner import Preconditioner
 
 _MOST_ITERATIONS = 20_000
 _LONGEST_STEP = 3.0  # times 1 + the largest entry of θ
@@ -23,8 +23,7 @@ _PATIENCE = 15  # iterations without progress
 
 # Gains, as shares of the objective.
 _INVISIBLE = 1e-14  # in float64
-_TRUSTED = 1e-11  # a fit that stops below this does so in float64
-_BLURRED, _NOISY, _FAINT = 3e-14, 1e-10, 1e-4  # that float32 can't resolve, may not resolve, and may get stuck at
+_BLURRED, _NOISY, _FAINT = 1e-13, 1e-10, 1e-8  # that float32 can't resolve, may not resolve, and may get stuck at
 
 
 class Standing(NamedTuple):
@@ -46,36 +45,52 @@ class Optimum(NamedTuple):
 
 @dataclass(eq=False)
 class _Progress:
-    """An entry for each fit that is still at work."""
+    """An entry for each fit that is still at work. Gains are shares of the objective."""
 
     numbers: np.ndarray
+    is_precise: np.ndarray  # it must end in float64
     is_exact: np.ndarray  # it has been evaluated in float64
+    is_troubled: np.ndarray  # and that is because float32 failed it, so its Hessians are in float64 too
     length: np.ndarray  # the share of its next step that it will try
+    gain: np.ndarray
+    next_gain: np.ndarray  # if it keeps its pace
     least_gain: np.ndarray
     idle: np.ndarray  # iterations since the gain last halved
 
     @staticmethod
-    def start(is_exact: np.ndarray) -> "_Progress":
-        count = len(is_exact)
-        return _Progress(np.arange(count), is_exact, np.ones(count), np.full(count, np.inf), np.zeros(count, np.intp))
+    def start(is_precise: np.ndarray, is_troubled: np.ndarray) -> "_Progress":
+        count = len(is_precise)
+        gain, next_gain, least_gain = np.zeros(count), np.zeros(count), np.full(count, np.inf)
+        precisions = is_precise, is_troubled.copy(), is_troubled
+        return _Progress(
+            np.arange(count), *precisions, np.ones(count), gain, next_gain, least_gain, np.zeros(count, np.intp)
+        )
 
     def take(self, kept: np.ndarray) -> "_Progress":
         return _Progress(*(values[kept] for values in vars(self).values()))
 
     def note(self, gain: np.ndarray) -> None:
+        self.gain, self.next_gain = gain, gain * np.fmin(gain / self.gain, 1)
         is_moving = (gain < self.least_gain / 2) | (self.is_exact & (gain > _INVISIBLE))
         self.idle = np.where(is_moving, 0, self.idle + 1)
         self.least_gain = np.where(is_moving, gain, self.least_gain)
 
-    @property
-    def is_at_its_limit(self) -> np.ndarray:
+    def is_done(self, seems_close: np.ndarray) -> np.ndarray:
         """Ill-conditioned fits meet the limit of float64 before any tolerance."""
-        return self.is_exact & (self.idle > _PATIENCE)
+        is_trusted = self.is_exact | (~self.is_precise & (self.gain > _BLURRED))
+        return (seems_close & is_trusted) | (self.is_exact & (self.idle > _PATIENCE))
 
-    def needs_float64(self, gain: np.ndarray, blur: float) -> np.ndarray:
-        is_stuck = self.idle > np.where(gain < _NOISY, 0, np.where(gain < _FAINT, _PATIENCE, 3 * _PATIENCE))
+    def switch(self, seems_close: np.ndarray) -> np.ndarray:
+        """Marks the fits that now go on in float64."""
+        is_stuck = self.idle > np.where(self.gain < _FAINT, _PATIENCE, 6 * _PATIENCE)
         may_overflow = ~(self.length > 1e-4)
-        return ~self.is_exact & (~(gain > 30 * blur) | is_stuck | may_overflow)
+        is_blurred = ~(self.gain > _BLURRED) | ((self.gain < _NOISY) & (self.idle > 0))
+        is_ending = seems_close | (self.is_precise & (self.next_gain < _BLURRED))
+        switching = ~self.is_exact & (is_stuck | may_overflow | is_blurred | is_ending)
+        self.is_troubled |= is_stuck | may_overflow
+        self.is_exact |= switching
+        self.least_gain[switching] = np.inf
+        return switching
 
 
 def minimize(
@@ -84,35 +99,31 @@ def minimize(
     start: np.ndarray,
     preconditioner: Preconditioner,
     is_close: Callable[[Standing], np.ndarray],
+    precise: np.ndarray | bool = False,
     exact: np.ndarray | bool = False,
 ) -> Optimum:
-    """`exact` marks fits that are known to need float64."""
+    """`precise` marks the fits that must end in float64, and `exact` those that need it from the start."""
     found = Optimum(np.empty_like(start), np.empty(len(fits)), np.zeros(len(fits), np.intp))
-    blur = _BLURRED * min(10 * objective.size / objective.source.n_rows, 1)  # rounding averages out over many rows
     history = 10 if objective.gradient_cost > 10_000 * objective.size else 4  # pairs: more, where they cost little
-    memory, progress = (
-        Memory(len(fits), objective.size, history),
-        _Progress.start(np.full(len(fits), objective.quick is None) | exact),
-    )
+    memory = Memory(len(fits), objective.size, history)
+    progress = _Progress.start(np.full(len(fits), precise), np.full(len(fits), objective.quick is None) | exact)
     here = objective.at(fits, start, progress.is_exact)
     if objective.quick is not None and not np.isfinite(here.value.sum() + here.gradient.sum()):
-        progress.is_exact[:] = True
+        progress.is_exact[:] = progress.is_troubled[:] = True
         here = objective.at(fits, start, progress.is_exact)
 
     for iteration in range(1, _MOST_ITERATIONS):
-        if (renewed := preconditioner.renew(fits, here, progress.is_exact)).any():
+        if (renewed := preconditioner.renew(fits, here, progress.is_troubled)).any():
             memory.forget(renewed)
         gradient = here.gradient.reshape(len(fits), -1)
         step = memory.solve(gradient, partial(preconditioner.solve, fits=fits, here=here)).reshape(here.theta.shape)
         step *= -1
         gain = -dot(gradient, step)
-        share = gain / np.maximum(np.abs(here.value), 1e-300)
-        preconditioner.note(share)
-        progress.note(share)
+        progress.note(gain / np.maximum(np.abs(here.value), 1e-300))
+        preconditioner.note(progress.gain)
 
         seems_close = is_close(Standing(progress.numbers, fits, here, step, gain, preconditioner.is_own))
-        done = (seems_close & (progress.is_exact | (share > _TRUSTED))) | progress.is_at_its_limit
-        if done.any():
+        if (done := progress.is_done(seems_close)).any():
             finished = progress.numbers[done]
             found.theta[finished] = here.theta[done] + step[done]
             found.loss[finished], found.iterations[finished] = here.loss[done], iteration
@@ -120,14 +131,11 @@ def minimize(
                 return found
             kept = np.flatnonzero(~done)
             progress, fits, here = progress.take(kept), fits[kept], here.take(kept)
-            step, gain, share, seems_close = step[kept], gain[kept], share[kept], seems_close[kept]
+            step, gain, seems_close = step[kept], gain[kept], seems_close[kept]
             memory.keep(kept)
             preconditioner.keep(kept)
 
-        switching = seems_close | progress.needs_float64(share, blur)
-        if switching.any():
-            progress.is_exact |= switching
-            progress.least_gain[switching] = np.inf
+        switching = progress.switch(seems_close)
         evaluate = partial(objective.at, fits, exact=progress.is_exact)
         here, progress.length = _advance(evaluate, here, step, gain, progress.length, switching, memory)
     raise InputError(

@@ -1,0 +1,1 @@
+"""Minimizes the objective of many fits at once."""
