@@ -41,6 +41,7 @@ class Preconditioner:
         self._objective, self._rough, self._teams, self._worth = objective, rough, teams, worth
         self._n_teams = teams.max() + 1
         self._wait = np.full(self._n_teams, 0.25)  # the share of a Hessian's price that a team must have spent
+        self._is_founder = np.diff(teams, prepend=_NONE) != 0  # the first of its team; `teams` ascends
         self._age = np.zeros(len(teams), np.intp)  # iterations since each fit's last Hessian
         self._gains = np.full((_PACE_OVER + 1, len(teams)), np.inf)  # each fit's latest expected gains, newest first
         side = objective.size // objective.n_blocks
@@ -55,7 +56,7 @@ class Preconditioner:
 
     def keep(self, kept: np.ndarray) -> None:
         self._teams, self._slots = self._teams[kept], self._slots[kept]
-        self._age, self._gains = self._age[kept], self._gains[:, kept]
+        self._age, self._gains, self._is_founder = self._age[kept], self._gains[:, kept], self._is_founder[kept]
         if self._downdate is not None:
             self._downdate = Downdate(self._downdate.U[kept], self._downdate.M[kept])
 
@@ -89,9 +90,9 @@ class Preconditioner:
         self.is_own = np.zeros(len(fits), np.bool_)
         if len(due) == 0:
             return self.is_own
-        first = np.full(n_teams, _NONE)
-        first[self._teams[::-1]] = np.arange(len(fits))[::-1]
-        leaders = self._affordable(first[due][first[due] != _NONE])
+        # Blocks from all rows suit every fold better than those of another fold do.
+        may_lead = self._is_founder if self._objective.n_blocks > 1 else np.diff(self._teams, prepend=_NONE) != 0
+        leaders = self._affordable(np.flatnonzero(may_lead & np.isin(self._teams, due)))
         if len(leaders) == 0:
             return self.is_own
 
