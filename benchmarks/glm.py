@@ -130,6 +130,12 @@ def is_optimal(X, y, family, decay, theta):
 
 def compare(label, make, target, family="logistic"):
     X, y = make()
+
+    def ours(cv):
+        return best_time(lambda: sweep_glm(X, y, family=family, decays=DECAYS, cv=cv, standardize=False), 3)
+
+    default, sweep = ours(None)  # first, since a peer that was stopped leaves processes winding down
+    in_folds = ours(5)[0] if sweep.settings["validation"] == "leave-one-out" else None
     times = {}
     for name, peer in peers(X, y, family).items():
         found = with_deadline(partial(peer, X, y, family), min(times.values(), default=LONGEST) + 7)
@@ -138,15 +144,10 @@ def compare(label, make, target, family="logistic"):
     bbai = times.pop("bbai", None)  # it gives one strength and no curve, so it stands apart
     name, theirs = min(times.items(), key=lambda item: item[1], default=("none in time", LONGEST))
 
-    def ours(cv):
-        return best_time(lambda: sweep_glm(X, y, family=family, decays=DECAYS, cv=cv, standardize=False), 3)
-
-    default, sweep = ours(None)
-    is_left_out = sweep.settings["validation"] == "leave-one-out"
-    in_folds = ratio(theirs, ours(5)[0]) if is_left_out else ""
+    in_folds_ratio = ratio(theirs, in_folds) if in_folds else ""
     has_drop_in = family == "logistic" and not sparse.issparse(X)
     drop_in = ratio(theirs, scikit_learn(X, y, family, LogisticRegressionCV)[0]) if has_drop_in else ""
-    cells = name, duration(theirs), duration(default), ratio(theirs, default), target, in_folds, drop_in
+    cells = name, duration(theirs), duration(default), ratio(theirs, default), target, in_folds_ratio, drop_in
     row(label, *cells, ratio(bbai, default) if bbai else "")
 
 

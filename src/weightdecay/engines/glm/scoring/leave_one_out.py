@@ -27,6 +27,7 @@ from weightdecay.results.scorecard import Grader, Scorecard
 _TRUST_BUDGET, _SUSPECT_BUDGET, _ANCHOR_BUDGET = 0.001, 0.0015, 0.001
 _REFIT_BUDGET = 0.002  # for what refits leave before their last step
 _ROW_BUDGET = 0.002  # a row that risks this much by itself is always refitted
+_FEW_ROWS = 200  # with fewer, a risk is a poorer bound and a refit costs next to nothing
 _FIRST_SAMPLE, _SAMPLE_GROWTH = 8, 3
 _WIDEST_GAP = 5.0  # between anchors, in log decay
 _TALL = 20  # rows for each weight
@@ -112,11 +113,12 @@ def _mend(suspects: Suspects, family: Likelihood, refitter: Refitter, trusted_lo
     rows, eta, risk = suspects.rows, suspects.eta, suspects.risk
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     losses = family.terms(rows.Y[:, 0], eta).loss * weights
+    row_budget = _ROW_BUDGET * min(refitter.paths.objective.source.n_rows / _FEW_ROWS, 1)
     is_refitted, real_share, sample_size = np.zeros(risk.shape, np.bool_), np.ones(len(risk)), _FIRST_SAMPLE
     while True:
         totals = trusted_loss + np.nansum(losses, axis=1)
         totals = np.minimum(totals[:-1], totals[-1])  # a wild step must not pass for a large budget
-        must = risk > _ROW_BUDGET * totals[:, None]
+        must = risk > row_budget * totals[:, None]
         others, draws = np.where(must, 0, risk), np.zeros(risk.shape, np.intp)
         for strength in np.flatnonzero(real_share * others.sum(axis=1) > _SUSPECT_BUDGET * totals):
             draws[strength] = _drawn(others[strength], sample_size)
