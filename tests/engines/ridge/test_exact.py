@@ -13,6 +13,7 @@ from sklearn import model_selection as ms
 from weightdecay import sweep_exact
 from weightdecay.data.arrays import Layout
 from weightdecay.data.rowsets import ShuffledFold
+from weightdecay.data.scaling import Options
 from weightdecay.data.source import Chunk, StreamSource
 from weightdecay.data.splits import forward_folds, make_folds
 from weightdecay.engines.ridge import solver, spectrum
@@ -110,7 +111,7 @@ def test_chunk_size_changes_nothing(rows, collinear, folds):
     parts = [whole.take(slice(start, start + rows)) for start in range(0, 50, rows)]
     source = StreamSource(parts=lambda: parts, n_rows=50, n_features=5, n_targets=2, layout=Layout(None, None, False))
     scheme = folds and make_folds(folds, 50, None, 0, None)
-    streamed = solver.solve(source, scheme, spectrum.Options(True, True), None).sweep
+    streamed = solver.solve(source, scheme, Options(True, True), None).sweep
     expected = sweep_exact(X, Y, sample_weight=w, cv=folds)
     assert_allclose([streamed.valid_loss, streamed.valid_se], [expected.valid_loss, expected.valid_se], rtol=1e-9)
     assert_allclose(streamed.scores.sample.residuals, expected.scores.sample.residuals, atol=1e-9)
