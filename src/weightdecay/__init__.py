@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from weightdecay.data.synthetic import synthetic as synthetic
-    from weightdecay.engines.glm.sweep import sweep_glm as sweep_glm
     from weightdecay.engines.nets.groups import param_groups as param_groups
     from weightdecay.engines.nets.sweep import sweep_torch as sweep_torch
-    from weightdecay.engines.ridge.sweep import sweep_exact as sweep_exact
     from weightdecay.engines.sgd.sweep import sweep_sgd as sweep_sgd
     from weightdecay.estimators.logistic import LogisticRegressionCV as LogisticRegressionCV
     from weightdecay.estimators.ridge import RidgeCV as RidgeCV
@@ -21,6 +19,8 @@ if TYPE_CHECKING:
     from weightdecay.show.live import LivePlot as LivePlot
     from weightdecay.show.plots import plot as plot
     from weightdecay.show.report import report as report
+    from weightdecay.sweeps.exact import sweep_exact as sweep_exact
+    from weightdecay.sweeps.glm import sweep_glm as sweep_glm
     from weightdecay.tables.fitting.fit import fit_table as fit_table
     from weightdecay.tables.model.model import load_model as load_model
 
@@ -38,8 +38,8 @@ _HOMES = {
     "param_groups": "engines.nets.groups",
     "plot": "show.plots",
     "report": "show.report",
-    "sweep_exact": "engines.ridge.sweep",
-    "sweep_glm": "engines.glm.sweep",
+    "sweep_exact": "sweeps.exact",
+    "sweep_glm": "sweeps.glm",
     "sweep_sgd": "engines.sgd.sweep",
     "sweep_torch": "engines.nets.sweep",
     "synthetic": "data.synthetic",

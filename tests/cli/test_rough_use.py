@@ -44,7 +44,7 @@ def test_a_full_disk_leaves_everything_as_it_was(out, shell, tmp_path):
 @posix
 def test_a_kernel_that_cannot_be_cached_still_runs(shell, tmp_path):
     (tmp_path / "k.py").write_text(
-        "from weightdecay.engines.sgd.kernel import compiled\nprint(compiled(lambda x: x + 1)(41))"
+        "from weightdecay.base.compiling import compiled\nprint(compiled(lambda x: x + 1)(41))"
     )
     assert shell(f"ulimit -f 1; {sys.executable} k.py").stdout == "42\n"
 
@@ -100,7 +100,7 @@ def test_calls_from_threads_and_joblib_workers(monkeypatch):
 
 def test_a_damaged_kernel_cache_is_passed_over(tmp_path):
     (tmp_path / "k.py").write_text(
-        "from weightdecay.engines.sgd.kernel import compiled\nprint(compiled(lambda x: x + 1)(41))"
+        "from weightdecay.base.compiling import compiled\nprint(compiled(lambda x: x + 1)(41))"
     )
     command, env = [sys.executable, tmp_path / "k.py"], os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run(command, env=env, check=True)

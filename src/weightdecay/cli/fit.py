@@ -14,6 +14,10 @@ from weightdecay.show.bar import ProgressBar
 def fit(
     data: o.Data,
     target: o.Targets,
+    terms: Annotated[
+        str,
+        Option(metavar="KIND", help="linear, curves or pairs. auto takes the simplest that is not clearly beaten."),
+    ] = "linear",
     family: Annotated[
         str,
         Option(metavar="NAME", help="gaussian, logistic, poisson, gamma or tweedie. auto is logistic for classes."),
@@ -57,6 +61,7 @@ def fit(
         result = fit_table(
             data,
             target,
+            terms=terms.lower(),
             family=family.lower(),
             exposure=exposure,
             power=power,

@@ -83,6 +83,10 @@ def _as_json(result: "TableFit") -> dict[str, Any]:
     if sweep.optimum is not None:
         content["exact"] = {name: getattr(sweep.optimum, name) for name in ("train_loss", "valid_loss", "weight_norm")}
     content["family"] = model.family.name
+    if origin.ladder is not None:
+        content["ladder"] = result.ladder.to_dict("records")
+    if origin.effects:
+        content["terms"] = result.terms.to_dict("records")
     for name, metric in sweep.metrics.items():
         content |= {name: metric.values, f"{name}_se": metric.se}
     if sweep.scores is not None and sweep.scores.classes is not None:

@@ -18,6 +18,9 @@ def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model.json from fit or train, or its folder.")],
     data: o.Data,
     keep: Annotated[list[str] | None, Option(metavar="COL", help="Copy this column to the output. Repeatable.")] = None,
+    interval: Annotated[
+        float | None, Option(metavar="SHARE", help="Add bounds that hold this share of new rows, such as 0.9.")
+    ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write here. Default: standard output.")] = None,
     *,
     reading: dict[str, Any],
@@ -36,14 +39,14 @@ def predict(
     if out is not None and not out.is_char_device():
         require_writable(out.parent, [out.name], [data, model, model / "model.json"])
     with ProgressBar() as show:
-        blocks = Predictions(saved, data, ReadOptions.of(reading), keep or [], callback=show)
+        blocks = Predictions(saved, data, ReadOptions.of(reading), keep or [], interval, callback=show)
     if out is not None:
         out.parent.mkdir(parents=True, exist_ok=True)
 
     kept = blocks.kept
-    names = [*kept, *(f"{target} (predicted)" if target in kept else target for target in saved.targets)]
     labels = None if saved.classes is None else list(map(str, saved.classes.tolist()))
-    names += saved.prediction_names if labels else []
+    own = [*(saved.targets if labels else ()), *blocks.names]
+    names = [*kept, *(f"{name} (predicted)" if name in kept else name for name in own)]
     # The header waits, so that early bad input prints nothing.
     pending, done = csv_text([map(inert, names)]), 0
     with (

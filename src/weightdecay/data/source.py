@@ -61,7 +61,7 @@ class Chunk:
             chunk = Chunk(_rows_of(self.X, rows), _rows_of(self.Y, rows), weights, numbers, self.feature_names)
         if chunk.weights is None or chunk.weights.all():
             return chunk
-        chunk.require_finite()
+        chunk.take(np.flatnonzero(chunk.weights == 0)).require_finite()  # no job will see them
         return chunk.take(np.flatnonzero(chunk.weights))
 
     def dense(self) -> "Chunk":
@@ -175,6 +175,7 @@ class Source(ABC):
     layout: Layout
     device: Any = None
     callback: Callback | None = None
+    filled: int | None = None  # cells in a row, where chunks that are read are sparse
 
     @abstractmethod
     def run(self, jobs: Sequence[Job]) -> Sequence[Any]:
@@ -182,12 +183,12 @@ class Source(ABC):
 
     @property
     def is_sparse(self) -> bool:
-        return False
+        return self.filled is not None
 
     @property
     def row_cost(self) -> int:
         """Of a row's product with one vector, in dense multiply-adds."""
-        return self.n_features
+        return self.n_features if self.filled is None else _SPARSE_COST * self.filled
 
     def copies(self) -> int:
         """How many rows are known to be copies of another, after a first pass."""
@@ -271,11 +272,24 @@ class StreamSource(Source):
                 self.callback(Progress(part.index[-1] + 1, self.n_rows))
         return total
 
+    @property
+    def n_bytes(self) -> int:
+        return self.n_rows * (8 * self.n_features if self.filled is None else 24 * self.filled)
+
     def in_memory(self) -> ArraySource:
-        X, Y, weights = np.empty((self.n_rows, self.n_features)), np.empty((self.n_rows, self.n_targets)), []
+        X = np.empty((self.n_rows, 0 if self.is_sparse else self.n_features))
+        Y, weights, sparse_parts = np.empty((self.n_rows, self.n_targets)), [], []
         for part in self.parts():
-            X[part.numbers], Y[part.numbers] = part.X, part.Y
+            if self.is_sparse:
+                sparse_parts.append(part.X)
+            else:
+                X[part.places] = part.X
+            Y[part.places] = part.Y
             weights += [] if part.weights is None else [part.weights]
+        if self.is_sparse:
+            from scipy.sparse import vstack
+
+            X = vstack(sparse_parts, format="csr")
         whole = Chunk(X, Y, np.concatenate(weights) if weights else None, range(self.n_rows))
         return ArraySource.of(whole, self.layout, self.device)
 

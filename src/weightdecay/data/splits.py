@@ -14,6 +14,7 @@ from weightdecay.base.errors import InputError
 from weightdecay.data.rowsets import AllBut, Everything, Listed, RowSet, ShuffledFold, Span, fold_sizes
 
 DEFAULT_FOLDS = 5
+MAX_REFITS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +91,15 @@ def forward_folds(times: np.ndarray, cv: Any) -> Folds:
 def require_two_rows(n_rows: int) -> None:
     if n_rows < 2:
         raise InputError("Cross-validation needs at least 2 rows, and there is only one row (1 sample).")
+
+
+def require_few_folds(n_folds: int) -> int:
+    if n_folds > MAX_REFITS:
+        raise InputError(
+            f"This model is fitted afresh for each fold, so {n_folds:,} folds are too many: the limit is "
+            f"{MAX_REFITS}. Use `cv=5`."
+        )
+    return n_folds
 
 
 def _fold_count(cv: Any, available: int, units: str) -> int:

@@ -17,10 +17,20 @@ class Family(ABC):
     explanation: str  # of the error and the skill
     effect_name: str | None = None  # of exp(coefficient), where that means something
     coefficient_meaning: str
+    is_exponential = False  # predictions are exp(η)
+    lack = "all have weight 0"  # what is wrong with rows that nothing can be learnt from
 
     @abstractmethod
     def predict(self, eta: np.ndarray) -> np.ndarray:
         """The inverse of the link, for η of shape (rows, outputs)."""
+
+    def link(self, Y: np.ndarray) -> np.ndarray:
+        """For least squares: the targets as η is fitted to them."""
+        return Y
+
+    def emphasis(self, Y: np.ndarray) -> np.ndarray | float:
+        """For least squares: a factor on each row's weight in the fit."""
+        return 1.0
 
     def residuals(self, Y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
         """(rows, targets)."""

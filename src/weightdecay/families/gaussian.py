@@ -3,6 +3,7 @@
 import numpy as np
 
 from weightdecay.families.family import Family
+from weightdecay.families.likelihood import LARGEST_EXPONENT
 
 
 class Gaussian(Family):
@@ -27,4 +28,22 @@ class Gaussian(Family):
         return np.sqrt(loss)
 
 
-GAUSSIAN = Gaussian()
+class LogGaussian(Gaussian):
+    """Fitted to the logarithm of a positive target, so that effects multiply. Errors stay in the target's units."""
+
+    is_exponential = True
+    effect_name = "ratio"
+    coefficient_meaning = "the change in the logarithm of the prediction"
+
+    def link(self, Y: np.ndarray) -> np.ndarray:
+        return np.log(Y)
+
+    def emphasis(self, Y: np.ndarray) -> np.ndarray:
+        """If log y is normal (μ, σ²), its mean under the weights √y is μ + σ²/2, the logarithm of y's own mean."""
+        return np.sqrt(Y[:, 0])
+
+    def predict(self, eta: np.ndarray) -> np.ndarray:
+        return np.exp(eta.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT))
+
+
+GAUSSIAN, LOG_GAUSSIAN = Gaussian(), LogGaussian()

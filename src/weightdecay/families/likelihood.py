@@ -72,3 +72,8 @@ class Likelihood(Family):
 def weighted_sum(values: Array, weights: Array) -> Array:
     """Over the rows of `values` (models, outputs, rows)."""
     return (values @ weights[:, :, None])[:, :, 0]
+
+
+def offsets(Y: Array) -> Array:
+    """A chunk's Y holds the target, and then the logarithm of the exposure if there is one."""
+    return Y[:, 1] if Y.shape[1] > 1 else 0.0

@@ -37,6 +37,7 @@ class Logistic(Likelihood):
         "commonest class."
     )
     effect_name = "odds ratio"
+    lack = "hold only one class"
 
     def __init__(self, classes: Any) -> None:
         self.classes = np.asarray(classes)

@@ -21,7 +21,9 @@ class LogLink(Likelihood):
         "Deviance is the family's own error, and 0 for a perfect fit. D² is the share of it that is removed, compared "
         "with predicting the mean."
     )
+    is_exponential = True
     effect_name = "ratio"
+    lack = "have no target above 0"
     coefficient_meaning = "the change in the logarithm of the prediction"
 
     @property

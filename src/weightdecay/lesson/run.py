@@ -13,10 +13,10 @@ from weightdecay.base import checks
 from weightdecay.base.progress import Callback
 from weightdecay.data.arrays import slices
 from weightdecay.data.synthetic import Pair
-from weightdecay.engines.ridge.sweep import optimum_for
 from weightdecay.engines.sgd.sweep import sweep_sgd
 from weightdecay.engines.sgd.trainer import order_generator
 from weightdecay.results.sweep import Sweep
+from weightdecay.sweeps.exact import optimum_for
 
 _REPLAYED_STEPS = 2000
 

@@ -1,15 +1,14 @@
 """Whoever wants more of the held-out predictions than their loss. An engine makes them once, and shows them to each."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 
-from weightdecay.data.arrays import ceil_divide
-from weightdecay.results.linear import SAMPLE_ROWS, SAMPLE_TARGETS, HeldOutSample, LinearPath, sample_stride
+from weightdecay.results.linear import SAMPLE_TARGETS, HeldOutSample, LinearPath, sample_stride
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +34,12 @@ class HeldOut:
 class Consumer:
     """Override `take` for residuals, `see_fold` for each fold's models, or both."""
 
-    stride: int | None = None  # `take` gets every row whose number is a multiple of this
-    n_targets: int = 0  # and so many of the first targets
+    n_targets: int = 0  # `take` gets so many of the first targets
     needs_models: bool = False
+
+    def wants(self, numbers: np.ndarray) -> np.ndarray:
+        """Marks the rows that `take` gets."""
+        return np.full(len(numbers), self.n_targets > 0)
 
     def take(self, held_out: HeldOut) -> Any:
         """Called for each chunk, maybe on a worker. The results must add with +."""
@@ -50,27 +52,27 @@ class Consumer:
 class Residuals(Consumer):
     """Keeps them all."""
 
-    stride = 1
-
     def __init__(self, n_targets: int) -> None:
         self.n_targets = n_targets
 
 
 class Sample(Consumer):
-    """Keeps evenly spread rows, for pictures."""
+    """Keeps evenly spread rows, or the `chosen` ones, for pictures and intervals."""
 
-    n_targets = SAMPLE_TARGETS
+    def __init__(self, n_rows: int, chosen: np.ndarray | None = None, n_targets: int = SAMPLE_TARGETS) -> None:
+        self._stride, self._chosen, self.n_targets = sample_stride(n_rows), chosen, n_targets
 
-    def __init__(self, n_rows: int) -> None:
-        self.stride = sample_stride(n_rows)
+    def wants(self, numbers: np.ndarray) -> np.ndarray:
+        if self._chosen is None:
+            return numbers % self._stride == 0
+        return np.isin(numbers, self._chosen)
 
     @staticmethod
     def finish(parts: list[HeldOut] | None) -> HeldOutSample | None:
         if not parts:
             return None
         rows = HeldOut.in_row_order(parts)
-        thinned = rows.take(slice(None, None, ceil_divide(len(rows.numbers), SAMPLE_ROWS)))  # folds may overlap
-        return HeldOutSample(thinned.truth, thinned.residuals)
+        return HeldOutSample(rows.truth, rows.residuals, rows.numbers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,25 +85,18 @@ class Consumers:
     def n_targets(self) -> int:
         return max(member.n_targets for member in self.members)
 
-    @cached_property
-    def _stride(self) -> int:
-        return math.gcd(*(member.stride for member in self.members if member.stride))
-
     def wanted(self, numbers: np.ndarray) -> np.ndarray:
         """The positions of the rows that any of them wants."""
-        return np.flatnonzero(numbers % self._stride == 0)
+        return np.flatnonzero(reduce(or_, (member.wants(numbers) for member in self.members)))
 
     def take(self, held_out: HeldOut) -> tuple[Any, ...]:
         results: list[Any] = []
         for member in self.members:
-            if member.stride is None:
-                results.append(None)
-                continue
-            rows: Any = slice(None) if member.stride == self._stride else held_out.numbers % member.stride == 0
-            own = held_out.take(rows, member.n_targets)
+            is_wanted = np.ones(1, np.bool_) if len(self.members) == 1 else member.wants(held_out.numbers)
+            own = held_out.take(slice(None) if is_wanted.all() else is_wanted, member.n_targets)
             results.append(member.take(own) if len(own.numbers) else None)
         return tuple(results)
 
     def for_rows_only(self) -> "Consumers":
         """What can travel to a worker: those that only see folds stay behind."""
-        return Consumers([member if member.stride else Consumer() for member in self.members])
+        return Consumers([member if member.n_targets else Consumer() for member in self.members])

@@ -70,10 +70,11 @@ SAMPLE_TARGETS = 6
 
 @dataclass(frozen=True, eq=False)
 class HeldOutSample:
-    """Held-out predictions for a bounded number of rows and the first few targets, for pictures."""
+    """Held-out predictions for a bounded number of rows and the first few targets."""
 
     truth: np.ndarray  # (t, m)
     residuals: np.ndarray  # (t, A, m): truth minus prediction
+    numbers: np.ndarray  # (m,)
 
 
 def sample_stride(n_rows: int) -> int:

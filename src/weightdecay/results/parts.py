@@ -24,6 +24,7 @@ class Runs:
     lrs: np.ndarray | None = None  # where there is training
     dof: np.ndarray | None = None  # effective degrees of freedom, without the intercept
     history: History | None = None
+    group_decays: dict[Any, Any] | None = None  # learnt strengths; `decays` then multiply them all
 
 
 def has_blown_up(loss: np.ndarray, natural_size: Any) -> np.ndarray:

@@ -1,21 +1,23 @@
-"""What a GLM's held-out predictions add up to: the losses, and for classes the accuracy, AUC and calibration."""
+"""What held-out predictions add up to: the losses, and for classes the accuracy, AUC and calibration."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from weightdecay.base.text import counted, listing
 from weightdecay.data.source import Chunk, combine, total_of
+from weightdecay.families.family import Family
 from weightdecay.families.likelihood import Likelihood
 from weightdecay.families.logistic import Logistic
 from weightdecay.results import ranking
 from weightdecay.results.consumers import HeldOut, Sample
-from weightdecay.results.linear import sample_stride
 from weightdecay.results.metrics import Metric
 from weightdecay.results.parts import ClassScores, Scores
 from weightdecay.results.tally import Tally, tally
 
+_Family = TypeVar("_Family", bound=Family, covariant=True)
 _CALIBRATION_BINS = 10
 _MOST_CONFUSED = 100  # classes; a larger table can't be read
 
@@ -44,14 +46,15 @@ class Scorecard:
         weights = np.array([card.losses.weight for card in cards])
 
         def between(tallies: list[Any]) -> Tally:
-            return tally([np.stack([each.mean[:1] for each in tallies], axis=-1)], 1, weights)
+            means = np.stack([each.mean[:-1] for each in tallies], axis=-1)
+            return tally([means], len(means), weights)
 
-        other = between([card.other for card in cards])
+        other = total.other and between([card.other for card in cards])
         return replace(total, losses=between([card.losses for card in cards]), other=other)
 
     def scores(self, validation: str | None = None) -> Scores:
         if self.other is None:
-            return self.losses.scores(validation=validation)
+            return self.losses.scores(validation=validation, sample=Sample.finish(self.sample))
         mean, se = self.other.mean[0, :-1], self.other.standard_error()
         se = None if se is None else se[0, :-1]
         if self.class_weights is None or self.calibration is None:
@@ -69,21 +72,31 @@ class Scorecard:
 
 
 @dataclass(frozen=True, eq=False)
-class Grader:
-    family: Likelihood
+class Grader(Generic[_Family]):
+    family: _Family
     n_rows: int  # that will be graded in all
     widths: np.ndarray  # for each model, about how far its η strays from the baseline's
+    sample: Sample
 
     def __call__(self, rows: Chunk, eta: np.ndarray) -> Scorecard:
         """η is (models + 1, outputs, rows), with the baseline last."""
         family, y = self.family, rows.Y[:, 0]
         if isinstance(family, Logistic):
             return self._of_classes(family, y, eta, rows.weights)
-        shown = np.flatnonzero(rows.numbers % sample_stride(self.n_rows) == 0)
-        residuals = y - family.predict(eta[:, 0])
-        sample = [HeldOut(rows.numbers[shown], y[None, shown], residuals[None, :-1, shown])] if len(shown) else None
-        losses, squares = (tally([each[None]], 1, rows.weights) for each in (family.losses(y, eta), residuals**2))
-        return Scorecard(losses, sample, squares)
+        truth = rows.Y.T[: eta.shape[1]]
+        residuals, shown = truth[:, None] - family.predict(eta).transpose(1, 0, 2), self.sample.wants(rows.numbers)
+        kept = HeldOut(rows.numbers, truth, residuals[:, :-1]).take(shown, self.sample.n_targets)
+        squares, sample = tally([residuals**2], len(truth), rows.weights), [kept] if shown.any() else None
+        if not isinstance(family, Likelihood):
+            return Scorecard(squares, sample)
+        return Scorecard(tally([family.losses(y, eta)[None]], 1, rows.weights), sample, squares)
+
+    def of_known_classes(self, rows: Chunk, eta: np.ndarray, counts: np.ndarray) -> Scorecard | None:
+        """Leaves out the rows of a class that has no training rows in `counts`."""
+        if isinstance(self.family, Logistic) and not counts.all():
+            known = np.flatnonzero(counts[rows.Y[:, 0].astype(np.intp)])
+            rows, eta = rows.take(known), eta[..., known]
+        return self(rows, eta) if len(rows) else None
 
     def _of_classes(self, family: Logistic, y: np.ndarray, eta: np.ndarray, weights: np.ndarray | None) -> Scorecard:
         is_large = self.n_rows * family.n_outputs > ranking.EXACT_CELLS
@@ -115,6 +128,16 @@ class Grader:
             ranks=ranks,
             calibration=_calibration(forecast.confidence[:-1], came_true, weights),
             confusion=None if confusion is None else confusion.reshape(-1, n_classes, n_classes),
+        )
+
+
+def rare_class_note(family: Family, unscored: Any) -> Iterator[str]:
+    """`unscored` counts the rows of each class that were left out."""
+    if isinstance(family, Logistic) and np.any(unscored):
+        rare = listing([str(label) for label in family.classes[np.flatnonzero(unscored)].tolist()])
+        yield (
+            f"Too rare to be learnt and held out at once: {rare}. The model has every class, but the held-out "
+            f"scores leave out {counted(int(np.sum(unscored)), 'row')} whose class was not among the training rows."
         )
 
 

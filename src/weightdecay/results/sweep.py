@@ -93,6 +93,13 @@ class Sweep:
         return self.decays[self.best_index] if self.choice.per_target else float(self.decays[self.best_index[0]])
 
     @property
+    def group_decays(self) -> dict[Any, Any] | None:
+        """With `feature_groups`, each label's strength at the choice: a number, or an array for several targets."""
+        if self.runs.group_decays is None:
+            return None
+        return {label: learnt * self.best_decay for label, learnt in self.runs.group_decays.items()}
+
+    @property
     def notes(self) -> list[str]:
         """The verdict in plain words. Empty when there is nothing to say."""
         winner = None
@@ -100,6 +107,10 @@ class Sweep:
             unanimous = len(np.unique(self.best_decay)) == 1
             winner = Winner(self.lowest_index, by_loss=self.choice.metric is None, speaks_for_all=unanimous)
         return verdict(self.runs, self.scores, self.method, winner)
+
+    def noting(self, *notes: str) -> Sweep:
+        """With these findings ahead of its own."""
+        return replace(self, method=replace(self.method, notes=(*notes, *self.method.notes)))
 
     def select(
         self, rule: str = "min", *, per_target: bool = False, metric: str | None = None, direction: str | None = None

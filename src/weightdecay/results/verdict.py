@@ -98,7 +98,7 @@ def _against_no_decay(runs: Runs, scores: Scores, method: Method, best: int) -> 
         yield f"Decay makes no difference: its gain over no decay is under {_NO_GAIN:.1%} of the held-out loss.{remark}"
     elif se is None:
         yield "There is no standard error, so the gain over no decay may be noise. More held-out rows would tell."
-    elif gain <= _CLEAR * se[best]:
+    elif gain <= _CLEAR * se[best] and not (runs.group_decays and gain > scores.loss[best]):
         yield (
             "Decay makes no clear difference: the best strength can't be told apart from no decay, "
             f"since its gain is within {_CLEAR} standard errors.{remark}"

@@ -32,7 +32,7 @@ def calibration(ax: Axes, sweep: Sweep) -> None:
     ax.vlines(said / weight, middle - reach, middle + reach, color=style.HELD_OUT, alpha=0.45)
     ax.plot(said / weight, share, "o", color=style.HELD_OUT, markersize=4)
     ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
-    of_what = style.short(output_labels(sweep)[0]) if len(labels) == 2 else "the likeliest class"
+    of_what = style.short((output_labels(sweep) or labels[1:])[0]) if len(labels) == 2 else "the likeliest class"
     style.finish(ax, "Held-out calibration, with 95% intervals", "", "share that came true")
     style.literal(ax.set_xlabel(f"predicted probability of {of_what}", fontsize=9))
 
@@ -65,14 +65,14 @@ def ratios(ax: Axes, sweep: Sweep, output: int = 0) -> None:
     ax.scatter(values, places, s=18, color=colours)
     ax.axvline(1, color=style.GREY, linewidth=0.9)
     ax.set_xscale("log")
-    ticks = ticker.FixedLocator(_ratio_ticks(*ax.get_xlim()))
+    ticks = ticker.FixedLocator(ratio_ticks(*ax.get_xlim()))
     ax.xaxis.set(major_locator=ticks, major_formatter=style.PLAIN, minor_locator=ticker.NullLocator())
     unit = "standard deviation" if sweep.method.standardize else "unit"
     style.finish(ax, f"Largest {family.effect_name}s", f"{family.effect_name} per {unit}", "")
     style.name_ticks(ax, [style.short(each.name, 30) for each in found], style.SMALL - 1)
 
 
-def _ratio_ticks(low: float, high: float) -> list[float]:
+def ratio_ticks(low: float, high: float) -> list[float]:
     if high / low < 5:
         return [tick for tick in ticker.MaxNLocator(4, steps=[1, 2, 2.5, 5]).tick_values(low, high) if tick > 0]
     return list(ticker.LogLocator(subs=(1, 2, 5) if high / low < 60 else (1,), numticks=6).tick_values(low, high))

@@ -11,7 +11,7 @@ from weightdecay.families.likelihood import Likelihood
 from weightdecay.results.parts import Scores
 from weightdecay.results.sweep import Sweep
 from weightdecay.show.origin import Origin
-from weightdecay.show.overview import shown_index
+from weightdecay.show.overview import output_labels, shown_index
 
 
 def choice_sentence(sweep: Sweep) -> str:
@@ -22,16 +22,30 @@ def choice_sentence(sweep: Sweep) -> str:
     if sweep.scores.validation:
         how += f"; {sweep.scores.validation}"
     chosen = "one for each target" if choice.per_target else f"{sweep.best_decay:.4g}"
+    if sweep.runs.group_decays is not None:
+        owner = "term" if "terms" in sweep.settings else "group"
+        return f"Learnt a decay for each {owner}. Chosen multiplier: {chosen} ({how})."
     return f"Chosen decay: {chosen} ({how})."
 
 
 def score_table(sweep: Sweep, origin: Origin | None) -> list[list[str]]:
     """A header and a row for each target, in the family's own figures."""
     path, family, scores, index = sweep.linear, sweep.method.family, sweep.scores, sweep.best_index
-    if path is None or family is None or scores is None or scores.baseline_by_target is None or index is None:
+    if (
+        (path is None and origin is None)
+        or family is None
+        or scores is None
+        or scores.baseline_by_target is None
+        or index is None
+    ):
         return []
     if isinstance(family, Likelihood):
-        return _figure_table(family, scores, int(index[0]), origin.test if origin else None)
+        table = _figure_table(family, scores, int(index[0]), origin.test if origin else None)
+        if sweep.runs.group_decays is not None and index[0] > 0:
+            weakest = f"{family.error_name} with {sweep.decays[0]:g} of the decay"
+            table.insert(3, [weakest, figure(scores.loss[0]), *["-"] * (len(table[0]) - 2)])
+        return table
+    names = origin.targets if origin else output_labels(sweep)
     targets, losses = np.arange(sweep.method.n_targets), sweep.valid_loss_by_target
 
     def errors(loss: np.ndarray) -> list[str]:
@@ -40,7 +54,7 @@ def score_table(sweep: Sweep, origin: Origin | None) -> list[list[str]]:
     def skills(loss: np.ndarray, baseline: np.ndarray) -> list[str]:
         return ["-" if np.isnan(value) else f"{value:.3f}" for value in family.skill(loss, baseline)]
 
-    columns = {"target": [printable(path.layout.target_label(target), 40) for target in targets.tolist()]}
+    columns = {"target": [printable(name, 40) for name in names]}
     if sweep.choice.per_target:
         columns["decay"] = [f"{decay:.4g}" for decay in sweep.best_decay]
     columns[f"held-out {family.error_name}"] = errors(losses[index, targets])
@@ -55,6 +69,13 @@ def score_table(sweep: Sweep, origin: Origin | None) -> list[list[str]]:
         columns[f"test {family.error_name}"] = errors(test.loss_by_target[0])
         columns[f"test {family.skill_name}"] = skills(test.loss_by_target[0], test.baseline_by_target)
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def group_table(sweep: Sweep, most: int = 500) -> list[list[str]]:
+    """Each group's learnt decay at the choice. For several targets, the median."""
+    found = list((sweep.group_decays or {}).items())[:most]
+    header = ["group", "decay" if sweep.method.n_targets == 1 else "median decay"]
+    return [header, *([printable(label, 60), f"{np.median(decay):.3g}"] for label, decay in found)] if found else []
 
 
 def _figure_table(family: Likelihood, held_out: Scores, index: int, test: Scores | None) -> list[list[str]]:

@@ -1,7 +1,10 @@
 """What a sweep on a table knows beyond the numbers, for the terminal and the report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from weightdecay.results.effects import Effects
+from weightdecay.results.ladder import Ladder
 from weightdecay.results.parts import Scores
 
 
@@ -15,4 +18,7 @@ class Origin:
     answers: frozenset[str]  # the features that are true or false
     left_out: dict[str, str]  # each column that was not used, and why
     command: str
+    targets: tuple[str, ...]
     test: Scores | None = None  # of the chosen model alone, on rows that had no part in any choice
+    ladder: Ladder | None = None
+    effects: Sequence[Effects] = ()  # of a model with terms

@@ -8,6 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from weightdecay.base.progress import History
+from weightdecay.results.linear import sample_stride
 from weightdecay.results.sweep import Sweep
 from weightdecay.show import style
 from weightdecay.show.overview import output_labels, shown_index
@@ -15,6 +16,7 @@ from weightdecay.show.overview import output_labels, shown_index
 _CURVES = 4  # strengths whose training curves are drawn
 _NAMED, _UNNAMED = 6, 60  # coefficient paths
 _PATH_POINTS = 120
+_FAR_WORSE = 30  # times the baseline; such losses run off the top
 _HIGHEST = 1e30  # of a diverging loss that is still drawn
 
 
@@ -80,6 +82,10 @@ def _mark_choice(ax: Axes, sweep: Sweep, targets: int | slice = slice(None)) -> 
     style.decay_axis(ax, sweep.decays)
 
 
+def _strength_name(sweep: Sweep) -> str:
+    return "decay" if sweep.runs.group_decays is None else "multiplier of the learnt decays"
+
+
 def loss(ax: Axes, sweep: Sweep) -> None:
     values, floor = [_by_strength(ax, sweep, sweep.train_loss, "train", style.TRAIN, "--")], 0.0
     if sweep.valid_loss is not None:
@@ -95,9 +101,10 @@ def loss(ax: Axes, sweep: Sweep) -> None:
         ax.axhline(sweep.baseline_loss, color=style.GREY, linewidth=0.9, label=f"predicting {family.baseline_name}")
         values.append(np.array([sweep.baseline_loss]))
     _mark_choice(ax, sweep)
-    style.value_axis(ax, np.concatenate(values), floor=floor)
+    ceiling = _FAR_WORSE * max(sweep.baseline_loss, 100 * floor) if sweep.baseline_loss else np.inf
+    style.value_axis(ax, np.concatenate(values), floor=floor, ceiling=ceiling)
     style.legend(ax, *ax.get_legend_handles_labels())
-    style.finish(ax, "Loss by strength", "decay", sweep.method.loss_name)
+    style.finish(ax, "Loss by strength", _strength_name(sweep), sweep.method.loss_name)
 
 
 def norm(ax: Axes, sweep: Sweep) -> None:
@@ -109,7 +116,7 @@ def norm(ax: Axes, sweep: Sweep) -> None:
         style.legend(ax, *ax.get_legend_handles_labels())
     _mark_choice(ax, sweep)
     style.value_axis(ax, values)
-    style.finish(ax, "Weight norm by strength", "decay", "‖w‖")
+    style.finish(ax, "Weight norm by strength", _strength_name(sweep), "‖w‖")
 
 
 def coefficients(ax: Axes, sweep: Sweep, target: int = 0) -> None:
@@ -134,7 +141,7 @@ def coefficients(ax: Axes, sweep: Sweep, target: int = 0) -> None:
     _mark_choice(ax, sweep, target if of_targets else 0)
     which = f" ({'target' if of_targets else 'class'} {target + 1} of {len(labels)})" if len(labels) > 1 else ""
     title = f"Coefficient path{which}"
-    style.finish(ax, title, "decay", "coefficient per sd" if sweep.method.standardize else "coefficient")
+    style.finish(ax, title, _strength_name(sweep), "coefficient per sd" if sweep.method.standardize else "coefficient")
 
 
 def predictions(ax: Axes, sweep: Sweep, target: int = 0) -> None:
@@ -154,4 +161,5 @@ def residuals(ax: Axes, sweep: Sweep, target: int = 0) -> None:
 def _sampled(sweep: Sweep, target: int) -> tuple[np.ndarray, np.ndarray]:
     assert sweep.scores is not None and sweep.scores.sample is not None
     sample = sweep.scores.sample
-    return sample.truth[target], sample.residuals[target, shown_index(sweep, target)]
+    rows = slice(None, None, sample_stride(len(sample.numbers)))
+    return sample.truth[target, rows], sample.residuals[target, shown_index(sweep, target), rows]

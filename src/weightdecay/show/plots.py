@@ -26,7 +26,8 @@ def available_panels(sweep: Sweep) -> dict[str, Callable[[Axes, Sweep], None]]:
     if sweep.scores is not None and sweep.scores.classes is not None:
         found["calibration"] = classes.calibration
         found |= {} if sweep.scores.classes.confusion is None else {"confusion": classes.confusion}
-    return found | ({"ratios": classes.ratios} if sweep.method.family and sweep.method.family.effect_name else {})
+    family = sweep.method.family
+    return found | ({"ratios": classes.ratios} if sweep.linear and family and family.effect_name else {})
 
 
 def plot(sweep: Sweep, ax: Any = None, *, panels: str | Sequence[str] | None = None) -> Figure:

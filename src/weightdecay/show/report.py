@@ -16,8 +16,9 @@ from matplotlib.figure import Figure
 
 from weightdecay.base.files import PathLike, whole_file
 from weightdecay.base.text import figure, printable
+from weightdecay.results.effects import Effects
 from weightdecay.results.sweep import Sweep
-from weightdecay.show import classes, digest, panels
+from weightdecay.show import classes, digest, panels, term_tables, terms
 from weightdecay.show.origin import Origin
 from weightdecay.show.overview import output_labels, strength_table
 from weightdecay.show.plots import available_panels, grid
@@ -62,7 +63,7 @@ def render(sweep: Sweep, origin: Origin | None = None) -> bytes:
     def pictures(*names: str) -> list[_Picture]:
         return [_picture(available[name], sweep) for name in names if name in available]
 
-    treatments = origin.treatments if origin else []
+    treatments, family = origin.treatments if origin else [], sweep.method.family
     page = _template().render(
         sweep=sweep,
         origin=origin,
@@ -71,6 +72,10 @@ def render(sweep: Sweep, origin: Origin | None = None) -> bytes:
         overview=pictures("curves", "loss", "norm"),
         classes=pictures("calibration", "confusion"),
         targets=[_target(sweep, origin, output, labels) for output in range(min(len(labels), _LISTED_TARGETS))],
+        ladder=term_tables.ladder_table(origin.ladder, family) if origin and origin.ladder and family else [],
+        with_terms=[_with_terms(sweep, target, each) for target, each in enumerate(origin.effects if origin else ())],
+        importance=term_tables.importance_meaning(family) if family else "",
+        groups=digest.group_table(sweep) if origin is None else [],
         more_targets=max(len(labels) - _LISTED_TARGETS, 0),
         treatments=treatments[:_COLUMN_ROWS],
         more_treatments=max(len(treatments) - _COLUMN_ROWS, 0),
@@ -98,6 +103,21 @@ def _target(sweep: Sweep, origin: Origin | None, target: int, labels: list[str])
         "intercept": intercept,
         "coefficients": coefficients,
         "unlisted": len(path.scale) - len(coefficients),
+    }
+
+
+def _with_terms(sweep: Sweep, target: int, effects: Effects) -> dict[str, Any]:
+    family, sample = sweep.method.family, None if sweep.scores is None else sweep.scores.sample
+    assert family is not None
+    drawn = [each for each in effects.terms if each.picture and target < _PICTURED_TARGETS]
+    fit = [panels.predictions, panels.residuals] if sample is not None and drawn else []
+    return {
+        "name": effects.target,
+        "table": term_tables.terms_table(effects, family, _COLUMN_ROWS, 80),
+        "columns": [_picture(terms.term, effects, each, family) for each in drawn if each.kind != "pair"],
+        "pairs": [_picture(terms.term, effects, each, family) for each in drawn if each.kind == "pair"],
+        "undrawn": len(effects.terms) - len(drawn),
+        "fit": [_picture(draw, sweep, target) for draw in fit],
     }
 
 

@@ -102,12 +102,14 @@ def decay_axis(ax: Axes, decays: np.ndarray) -> None:
     )
 
 
-def value_axis(ax: Axes, values: np.ndarray, always_log: bool = False, floor: float = 0.0) -> None:
-    """Logarithmic if the values span a wide range. Those under `floor` may fall off the bottom."""
+def value_axis(
+    ax: Axes, values: np.ndarray, always_log: bool = False, floor: float = 0.0, ceiling: float = np.inf
+) -> None:
+    """Logarithmic if the values span a wide range. Those under `floor` or over `ceiling` may fall off the picture."""
     positive = values[np.isfinite(values) & (values > 0)]
     if len(positive) == 0:
         return
-    low, high = max(positive.min(), floor), positive.max()
+    low, high = max(positive.min(), floor), min(positive.max(), ceiling)
     if always_log or high > _LOG_ABOVE * low:
         margin = (high / low) ** 0.05 * 1.001
         ax.set_yscale("log")

@@ -6,13 +6,16 @@ from shutil import get_terminal_size
 from rich.cells import cell_len
 
 from weightdecay.base.text import counted, figure, printable
+from weightdecay.families.family import Family
+from weightdecay.results.effects import Effects
 from weightdecay.results.sweep import Sweep
-from weightdecay.show import digest
+from weightdecay.show import digest, term_tables
 from weightdecay.show.origin import Origin
 from weightdecay.show.overview import output_labels
 
 _TARGETS = 8
 _COEFFICIENTS = 6  # over all targets
+_TERMS = 8
 _WIDEST = 110
 
 
@@ -35,8 +38,8 @@ def aligned(rows: list[list[str]]) -> str:
 
 
 def screen(sweep: Sweep, origin: Origin) -> str:
-    path, n_targets = sweep.linear, sweep.method.n_targets
-    assert path is not None
+    path, n_targets, family = sweep.linear, sweep.method.n_targets, sweep.method.family
+    assert family is not None
     table = digest.score_table(sweep, origin)[: _TARGETS + 1]
     scores = aligned(table)
     if cell_len(scores.partition("\n")[0]) > get_terminal_size().columns and len(table) < len(table[0]) - 1:
@@ -49,7 +52,12 @@ def screen(sweep: Sweep, origin: Origin) -> str:
     ]
 
     labels = output_labels(sweep)
-    if len(labels) > n_targets:  # the classes of one target
+    if origin.ladder:
+        sections.insert(1, aligned(term_tables.ladder_table(origin.ladder, family)))
+    if path is None:
+        sections += [_terms(effects, family, _TERMS // min(n_targets, 2)) for effects in origin.effects[:2]]
+        sections[-1] += "\n" + paragraph(term_tables.importance_meaning(family), "  ")
+    elif len(labels) > n_targets:  # the classes of one target
         sections.append(_effects(sweep, origin, path.layout.target_label(0), dict(enumerate(labels)), _COEFFICIENTS))
     else:
         shown = min(n_targets, 2)
@@ -57,6 +65,11 @@ def screen(sweep: Sweep, origin: Origin) -> str:
     if sweep.notes:
         sections.append("\n".join(["Verdict", *(paragraph(note, "  - ") for note in sweep.notes)]))
     return "\n\n".join(sections)
+
+
+def _terms(effects: Effects, family: Family, most: int) -> str:
+    table, more = aligned(term_tables.terms_table(effects, family, most, 30)), len(effects.terms) - most
+    return table + (f"\n  ({counted(more, 'more term')} in the report)" if more > 0 else "")
 
 
 def _effects(sweep: Sweep, origin: Origin, title: str, outputs: dict[int, str], most: int) -> str:

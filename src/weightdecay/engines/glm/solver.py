@@ -30,9 +30,10 @@ from weightdecay.engines.glm.scoring.leave_one_out import leave_one_out
 from weightdecay.engines.glm.validation import require_room_to_leave_out
 from weightdecay.families.likelihood import Likelihood
 from weightdecay.families.logistic import Logistic
+from weightdecay.results.consumers import Sample
 from weightdecay.results.generalized import GlmPath
 from weightdecay.results.parts import Method, Runs, Scores
-from weightdecay.results.scorecard import Grader, Scorecard
+from weightdecay.results.scorecard import Grader, Scorecard, rare_class_note
 from weightdecay.results.sweep import Sweep
 
 _KEPT_CELLS = 2**26  # of all sets' optima
@@ -55,6 +56,7 @@ def solve(
     decays: np.ndarray | None,
     callback: Callback | None = None,
     watcher: Watcher | None = None,
+    sample: Sample | None = None,
 ) -> Solution:
     """Rows' Y holds the target, and then the logarithm of the exposure if there is one."""
     import scipy.linalg  # noqa: F401  (loaded first, so that its threads are limited too)
@@ -67,7 +69,7 @@ def solve(
         require_room_to_leave_out(source, family, n_strengths)
     reuse_freed_memory()
     with single_threaded_blas(), np.errstate(all="ignore"):  # the cores share the rows instead
-        solver = _Solver(source, scheme, family, options, callback, watcher)
+        solver = _Solver(source, scheme, family, options, callback, watcher, sample)
         sweep = solver.sweep(grid.first_grid(solver.census, family, options) if decays is None else decays)
         while decays is None and (wider := grid.grown(sweep.decays, sweep.valid_loss, sweep.baseline_loss)) is not None:
             sweep = solver.sweep(wider)
@@ -84,9 +86,10 @@ class _Solver:
         options: Options,
         callback: Callback | None,
         watcher: Watcher | None,
+        sample: Sample | None,
     ) -> None:
         self._source, self._scheme, self._family, self._options = source, scheme, family, options
-        self._callback, self._watcher = callback, watcher
+        self._callback, self._watcher, self._sample = callback, watcher, sample
         folds = scheme if isinstance(scheme, Folds) else None
         census, *of_folds = take_censuses(source, family, folds)
         self.census = _checked(census, family, is_left_out=scheme is None)
@@ -115,7 +118,8 @@ class _Solver:
         optimum = _final_optimum(first, alphas)
         models = first.models(optimum.theta)
         widths = _norms(models, census.variance / family.n_outputs).clip(1e-12, 3)
-        grader = Grader(family, scheme.n_rows if isinstance(scheme, Source) else source.n_rows, widths)
+        n_graded = scheme.n_rows if isinstance(scheme, Source) else source.n_rows
+        grader = Grader(family, n_graded, widths, self._sample or Sample(n_graded))
 
         if scheme is None:
             card, details["refits"] = leave_one_out(first.paths, census, alphas, optimum, grader)
@@ -150,7 +154,7 @@ class _Solver:
             return Scores(loss=np.full(n_strengths, np.nan))
         raise InputError(
             "No held-out row can be scored: each has weight 0, or a class that its fold never saw, or a fold whose "
-            f"training rows {_lack(self._family)}."
+            f"training rows {self._family.lack}."
         )
 
     def _solved_learners(self, alphas: np.ndarray) -> Iterator[Learner]:
@@ -198,14 +202,9 @@ class _Solver:
             self._callback(Progress(self._done, self._total))
 
     def _notes(self, unscored: Any) -> Iterator[str]:
-        if isinstance(self._family, Logistic) and np.any(unscored):
-            rare = listing([str(label) for label in self._family.classes[np.flatnonzero(unscored)].tolist()])
-            yield (
-                f"Too rare to be learnt and held out at once: {rare}. The model has every class, but the held-out "
-                f"scores leave out {counted(int(np.sum(unscored)), 'row')} whose class was not among the training rows."
-            )
+        yield from rare_class_note(self._family, unscored)
         if self._n_skipped:
-            yield f"Skipped {counted(self._n_skipped, 'fold')} whose training rows {_lack(self._family)}."
+            yield f"Skipped {counted(self._n_skipped, 'fold')} whose training rows {self._family.lack}."
 
 
 def _norms(models: Models, squared_scales: np.ndarray) -> np.ndarray:
@@ -220,17 +219,13 @@ def _final_optimum(learner: Learner, alphas: np.ndarray) -> Optimum:
     return optimum
 
 
-def _lack(family: Likelihood) -> str:
-    return "hold only one class" if isinstance(family, Logistic) else "have no target above 0"
-
-
 def _checked(census: Census | None, family: Likelihood, is_left_out: bool) -> Census:
     if census is None:
         raise InputError("Every sample weight is zero, so there is nothing to fit.")
     if census.weight_squares < 1e-200:
         raise InputError("The sample weights are too small to square. Multiply them all by a large number.")
     if not census.can_be_fitted:
-        raise InputError(f"There is nothing to learn: the rows {_lack(family)}, among those with a weight above 0.")
+        raise InputError(f"There is nothing to learn: the rows {family.lack}, among those with a weight above 0.")
     if is_left_out and np.count_nonzero(census.counts > 1) < 2:
         if isinstance(family, Logistic):
             rare = listing([str(label) for label in family.classes[census.counts == 1].tolist()])

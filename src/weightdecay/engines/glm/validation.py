@@ -11,6 +11,7 @@ from weightdecay.data.copies import Fingerprints
 from weightdecay.data.inputs import is_loo
 from weightdecay.data.source import Chunk, Job, Source
 from weightdecay.data.splits import DEFAULT_FOLDS, Folds, dealt_folds, make_folds
+from weightdecay.families.family import Family
 from weightdecay.families.likelihood import Likelihood
 from weightdecay.families.logistic import Logistic
 
@@ -41,11 +42,10 @@ def require_room_to_leave_out(source: Source, family: Likelihood, n_strengths: i
     require_memory(40 * n_strengths * size**2, f"Leave-one-out at {n_strengths:,} strengths (`cv=5` needs far less)")
 
 
-def choose_folds(source: Source, family: Likelihood, cv: Any, groups: Any, seed: int, X: Any, y: Any) -> Folds | None:
+def choose_folds(source: Source, family: Family, cv: Any, groups: Any, seed: int, X: Any, y: Any) -> Folds | None:
     """None stands for leave-one-out. `X` and `y` are for a splitter."""
-    if groups is None and (
-        is_loo(cv) or (cv is None and affords_leave_one_out(source.n_rows, source.n_features, family))
-    ):
+    is_affordable = isinstance(family, Likelihood) and affords_leave_one_out(source.n_rows, source.n_features, family)
+    if groups is None and (is_loo(cv) or (cv is None and is_affordable)):
         return None
     if groups is None and not (cv is None or isinstance(cv, Integral)):
         return make_folds(cv, source.n_rows, None, seed, y, X)

@@ -69,12 +69,17 @@ class _FinalFit:
 
 @card_memory("Free some of it, or leave out device= to compute on the CPU.")
 def solve(
-    source: Source, scheme: Scheme, options: Options, decays: np.ndarray | None, consumers: Sequence[Consumer] = ()
+    source: Source,
+    scheme: Scheme,
+    options: Options,
+    decays: np.ndarray | None,
+    consumers: Sequence[Consumer] = (),
+    sample: Sample | None = None,
 ) -> Solution:
     _require_room(source, scheme, GRID_SIZE + 1 if decays is None else len(decays))
     if isinstance(scheme, Folds) and 16 * len(scheme.blocks) * source.n_features**2 > _BLOCK_BYTES:
         scheme = scheme.unblocked()
-    sample = Sample(scheme.n_rows if isinstance(scheme, Source) else source.n_rows)
+    sample = sample or Sample(scheme.n_rows if isinstance(scheme, Source) else source.n_rows)
     blocks: list[RowSet] = scheme.blocks if isinstance(scheme, Folds) else [Everything()]
     data = Summaries(source, options, blocks, Consumers([sample, *consumers]).for_rows_only())
 

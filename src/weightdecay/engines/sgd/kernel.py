@@ -5,17 +5,13 @@ For a batch of B rows with errors e = y - Xw - b, a step is
     w ← (1 - lr·decay)·w + (lr/B)·Xᵀe        b ← b + (lr/B)·Σe
 """
 
-import inspect
-import pickle
-import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from weightdecay.base import compiling
 from weightdecay.engines.sgd import simd
 from weightdecay.engines.sgd.simd import TILE, VECTOR_BYTES, gather_row, is_set, predict_tile, prefetch, update_tile
 
@@ -28,22 +24,7 @@ _BLOCK_ROWS, _LONG_BLOCK_ROWS = 8, 32
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    # Threads come from our own pool: Numba's fallback threading layer aborts under concurrent calls.
-    kernel = uncached = numba.njit(function, nogil=True)
-    with suppress(RuntimeError, OSError):  # no folder that Numba can write to
-        # Numba watches only the function's own file, and names the cache after the function.
-        function.__qualname__ += f"_{zlib.crc32(inspect.getsource(simd).encode()):x}"
-        kernel = numba.njit(function, cache=True, nogil=True)
-
-    def call(*arguments: Any) -> Any:
-        nonlocal kernel
-        try:
-            return kernel(*arguments)
-        except (OSError, EOFError, pickle.UnpicklingError):  # a full disk, or a damaged cache
-            kernel = uncached
-            return kernel(*arguments)
-
-    return call
+    return compiling.compiled(function, uses=simd)
 
 
 @register_jitable

@@ -52,7 +52,7 @@ def held_out_scores(
 
     n_rows, mean = len(held_out.Y), train.Y.mean(axis=0, dtype=np.float64)
     shown = slice(0, n_rows, sample_stride(n_rows)), slice(0, min(n_targets, SAMPLE_TARGETS))
-    sample = HeldOutSample(held_out.Y[shown].T.astype(np.float64), residuals(*shown))
+    sample = HeldOutSample(held_out.Y[shown].T.astype(np.float64), residuals(*shown), np.arange(n_rows)[shown[0]])
     if sample.truth.size == held_out.Y.size:
         total = tally([losses(*shown, sample.residuals)], n_targets)
     else:

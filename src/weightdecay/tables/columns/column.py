@@ -60,11 +60,14 @@ class Amount(Column):
     def features(self) -> list[str]:
         return [self.name]
 
+    def filled(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(values), self.fill, values)
+
     def expand(self, values: np.ndarray, out: np.ndarray) -> None:
-        out[:, 0] = np.where(np.isnan(values), self.fill, values)
+        out[:, 0] = self.filled(values)
 
     def effect(self, values: np.ndarray, coef: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(values), self.fill, values)[:, None] * coef.T
+        return self.filled(values)[:, None] * coef.T
 
     def with_facts(self, mean: float, low: float, high: float) -> Self:
         return replace(self, fill=float(mean), range=(float(low), float(high)))

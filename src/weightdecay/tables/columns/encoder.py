@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from weightdecay.base.devices import Array
 from weightdecay.data.arrays import LARGEST_VALUE
 from weightdecay.data.copies import fingerprints, multipliers
 from weightdecay.tables.columns.category import Category
@@ -14,6 +15,8 @@ from weightdecay.tables.columns.column import Amount, Column
 from weightdecay.tables.columns.number import Number
 from weightdecay.tables.read.block import Block
 from weightdecay.tables.read.names import name_key
+
+_SPARSE_FROM, _SPARSE_RATIO = 400, 15  # features, and features for each column
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class Encoder:
     @cached_property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
 
     @cached_property
     def features(self) -> list[str]:
@@ -108,6 +115,23 @@ class Encoder:
             if index not in self.amounts:
                 column.expand(values[:, index], X[:, self.starts[index] : self.starts[index + 1]])
         return X
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether levels leave so many features at 0 that `sparse` is the quicker form."""
+        return self.starts[-1] > max(_SPARSE_FROM, _SPARSE_RATIO * len(self.columns))
+
+    def sparse(self, values: np.ndarray) -> Array:
+        """`expand` as CSR, for training rows, whose levels are all known."""
+        from scipy.sparse import csr_array
+
+        data, index = np.array(self.filled(values), order="C"), np.tile(self.starts[:-1], (len(values), 1))
+        for place, column in self.categories.items():
+            level = values[:, place].astype(np.intp) - column.first_encoded
+            data[:, place] = level >= 0
+            index[:, place] += np.maximum(level, 0)
+        starts = np.arange(0, data.size + 1, len(self.columns))
+        return csr_array((data.ravel(), index.ravel(), starts), (len(values), self.starts[-1]))
 
     def times(self, values: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """features @ coefᵀ, (rows, targets), without making the features."""

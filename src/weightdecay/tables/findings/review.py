@@ -1,7 +1,7 @@
 """Warnings about the table itself: a column that gives the target away, and rows that aren't independent."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from shlex import quote
 from typing import Any
@@ -10,7 +10,6 @@ import numpy as np
 
 from weightdecay.base.text import counted, listing
 from weightdecay.families.gaussian import GAUSSIAN
-from weightdecay.results.sweep import Sweep
 from weightdecay.tables.columns.date import Date
 from weightdecay.tables.findings.leaks import FEWEST_ROWS, Columns, LeakSearch
 from weightdecay.tables.findings.order import OrderSearch
@@ -41,20 +40,15 @@ class _Review:
         return leaks, self.order.sums(values, centred, errors), (predictions < 0).sum(axis=0)
 
 
-def findings(prepared: Prepared, chosen: TableModel, sweep: Sweep, has_copies: bool) -> list[str]:
-    path, roles, encoder = sweep.linear, prepared.roles, chosen.encoder
-    assert path is not None
-    if prepared.n_rows < FEWEST_ROWS or sweep.lowest_index is None:
+def findings(prepared: Prepared, model: TableModel, effects: np.ndarray, has_copies: bool) -> list[str]:
+    """`effects` has the size of each feature's slope, for each target."""
+    roles, encoder = prepared.roles, model.encoder
+    if prepared.n_rows < FEWEST_ROWS:
         return list(_other_families(prepared, np.zeros(len(roles.targets))))
-    n_outputs, spreads = len(chosen.coef), path.scale.copy()
-    coef, intercept = path.parameters(np.full(n_outputs, sweep.lowest_index), np.arange(n_outputs))
-    if not sweep.method.standardize:
-        spreads[encoder.starts[list(encoder.amounts)]] = [np.ptp(c.range or (0, 1)) for c in encoder.amounts.values()]
-    effects = np.abs(coef).reshape(len(roles.targets), -1, len(spreads)).max(axis=1) * spreads
     leaks = [LeakSearch.of(encoder, each) for each in effects]
     dates = {index: column for index, column in encoder.amounts.items() if isinstance(column, Date)}
-    order = OrderSearch(dates, prepared.n_rows, 0 if chosen.classes is None else len(chosen.classes))
-    review = _Review(prepared.reader, replace(chosen, coef=coef, intercept=intercept), leaks, order)
+    order = OrderSearch(dates, prepared.n_rows, 0 if model.classes is None else len(model.classes))
+    review = _Review(prepared.reader, model, leaks, order)
     leak_sums, order_sums, n_negative = prepared.total(review)
 
     notes, is_honest = [], np.ones(len(roles.targets), np.bool_)

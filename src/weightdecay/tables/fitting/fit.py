@@ -4,28 +4,20 @@ import os
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-
 from weightdecay.base import checks
 from weightdecay.base.devices import exact_device
 from weightdecay.base.errors import InputError
 from weightdecay.base.files import PathLike, require_writable
 from weightdecay.base.progress import Callback
 from weightdecay.base.text import call_text
-from weightdecay.data.scaling import Options
-from weightdecay.data.source import Source, StreamSource
-from weightdecay.data.splits import Folds
-from weightdecay.engines.ridge.solver import solve
-from weightdecay.families.gaussian import GAUSSIAN
 from weightdecay.families.known import FAMILIES, require_own_options
-from weightdecay.families.likelihood import Likelihood
-from weightdecay.results.choice import RULES
-from weightdecay.results.sweep import Sweep
-from weightdecay.tables.fitting.prepare import Prepared
+from weightdecay.results.choice import RULES, Choice
+from weightdecay.results.ladder import TERMS
+from weightdecay.tables.fitting.fitted import Fitted
+from weightdecay.tables.fitting.linear import Plan, has_many_levels, linear_sweep
 from weightdecay.tables.fitting.result import OUTPUTS, TableFit
 from weightdecay.tables.fitting.study import Study
 from weightdecay.tables.fitting.validation import validation
-from weightdecay.tables.read import shelf
 from weightdecay.tables.read.options import ReadOptions
 
 
@@ -33,6 +25,7 @@ def fit_table(
     data: Any,
     target: Any,
     *,
+    terms: str = "linear",
     family: str = "auto",
     exposure: Any = None,
     power: float | None = None,
@@ -62,6 +55,8 @@ def fit_table(
     Args:
         data: A pandas, Polars or Arrow table, or the path of a file or of a folder of files.
         target: The column to predict, or a list of them.
+        terms: "linear"; "curves", with a strength for each column's curve, seasons or levels; "pairs", with the pairs
+            of columns that matter too; or "auto", the simplest of these that held-out rows don't clearly reject.
         family: "gaussian", "logistic", "poisson", "gamma" or "tweedie". By default one target that is text or has two
             values is logistic, and any other gaussian.
         exposure, power: The column that a count or amount is proportional to, and Tweedie's power.
@@ -82,7 +77,7 @@ def fit_table(
     """
     columns = {"target": target, "weight": weight, "group": group, "time": time, "drop": drop}
     columns |= {"categorical": categorical, "numeric": numeric, "verbatim": verbatim, "exposure": exposure}
-    choices = {"family": family, "power": power}
+    choices = {"terms": terms, "family": family, "power": power}
     choices |= {"decays": decays, "cv": cv, "per_target": per_target, "rule": rule, "copies": copies, "test": test}
     engine = {"standardize": standardize, "seed": seed, "device": device, "cluster": cluster}
     call = _as_call({"data": data} | columns | choices | engine | read_options)
@@ -90,6 +85,13 @@ def fit_table(
     grid = None if decays is None else checks.strengths(decays)
     checks.one_of("rule", rule, RULES)
     checks.one_of("`family=`", family, ("auto", *FAMILIES))
+    checks.one_of("`terms=`", terms, TERMS)
+    if terms == "auto" and decays is not None:
+        raise InputError(
+            "`terms='auto'` learns its strengths. To multiply them by `decays=`, use `terms='curves'` or pairs."
+        )
+    if terms != "linear" and device is not None:
+        raise InputError("Curves and pairs are computed on the CPU. Leave out `device=`.")
     require_own_options(family, power, exposure)
     if time is not None and (group is not None or cv == "loo"):
         raise InputError("`time=` makes its own folds, so it can't be combined with `group=` or `cv='loo'`.")
@@ -105,38 +107,22 @@ def fit_table(
             stack.enter_context(connected(cluster))
         how = {"family": family, "power": power, "on_cluster": cluster is not None, "callback": callback}
         study = Study.of(data, columns, options, copies, test, **how)
-        prepared, held_out = study.prepared, validation(study.prepared, study.units, cv, seed)
-        source = prepared.source(device, callback, held_out.weights)
-        engine_of_family = _least_squares if prepared.reader.family is GAUSSIAN else _generalized
-        sweep, baseline = engine_of_family(prepared, source, held_out.folds, bool(standardize), grid)
-        result = study.conclude(prepared.schema.features, sweep.select(rule, per_target=per_target), baseline, call)
+        prepared = study.prepared
+        needs_folds = terms != "linear" or (cv is None and has_many_levels(prepared))
+        plan = Plan(validation(prepared, study.units, cv, seed, needs_folds), grid, bool(standardize), device, callback)
+        if terms == "linear":
+            sweep, baseline = linear_sweep(study, plan)
+            sweep = sweep.select(rule, per_target=per_target)
+            fitted = Fitted.of_linear(prepared, prepared.schema.features, sweep, baseline)
+            fitted = study.with_hint(fitted, plan.held_out.folds if time is not None or group is not None else None)
+        else:
+            from weightdecay.tables.fitting.flexible import fit_terms
+
+            fitted = fit_terms(study, plan, terms, Choice(rule, per_target))
+        result = study.conclude(fitted, call)
     if out is not None:
         result.save(out)
     return result
-
-
-def _least_squares(
-    prepared: Prepared, source: Source, folds: Folds | None, standardize: bool, decays: np.ndarray | None
-) -> tuple[Sweep, np.ndarray]:
-    """The sweep, and the intercepts of the model without features."""
-    encoder = prepared.schema.features
-    lone_rows = folds is None and any(1 in column.counts for column in encoder.categories.values())
-    solution = solve(source, folds, Options(standardize, True, one_hot=encoder.one_hot, lone_rows=lone_rows), decays)
-    return solution.sweep, solution.target_means
-
-
-def _generalized(
-    prepared: Prepared, source: Source, folds: Folds | None, standardize: bool, decays: np.ndarray | None
-) -> tuple[Sweep, np.ndarray]:
-    """It takes dozens of passes, so the features are made only once if there is room for them."""
-    from weightdecay.engines.glm import solver
-
-    family, callback = prepared.reader.family, source.callback
-    assert isinstance(family, Likelihood)
-    if isinstance(source, StreamSource) and 8 * source.n_rows * source.n_features <= shelf.room_in_memory():
-        source = source.in_memory()
-    solution = solver.solve(source, folds, family, Options(standardize, True), decays, callback)
-    return solution.sweep, solution.null_intercept
 
 
 def _is_same(value: Any, default: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from weightdecay.base.devices import Array
 from weightdecay.base.errors import InputError
 from weightdecay.base.progress import Callback
 from weightdecay.data.arrays import Layout, slices
@@ -39,6 +40,7 @@ class Reader:
     exposure: Number | None
     family: Family
     starts: np.ndarray  # the number of each block's first such row
+    as_values: bool = False  # chunks hold a value for each column, with NaN for a gap, in place of features
 
     def outcomes(self, block: Block) -> np.ndarray:
         """A chunk's Y: the targets, and then the logarithm of the exposure."""
@@ -74,20 +76,39 @@ class Reader:
             x += fingerprints(self.exposure.read(block)[:, None], multipliers(1, 3))
         return Fingerprints(x, self.targets.fingerprints(self.targets.values(block), stream=1))
 
-    def values_at(self, numbers: np.ndarray, block: Block) -> list[np.ndarray]:
+    def _among(self, numbers: np.ndarray, block: Block) -> Block:
         own = numbers[slice(*numbers.searchsorted(self.starts[block.index : block.index + 2]))]
-        return [self.identifying.filled(self.identifying.values(block.take(own - self.starts[block.index])))]
+        return block if len(own) == len(block) else block.take(own - self.starts[block.index])
+
+    def values_at(self, numbers: np.ndarray, block: Block) -> list[np.ndarray]:
+        return [self.identifying.filled(self.identifying.values(self._among(numbers, block)))]
+
+    def rows_at(self, numbers: np.ndarray, block: Block) -> tuple[list[Any], ...]:
+        own = self._among(numbers, block)
+        return [self.features.values(own)], [self.outcomes(own)], [self.weights(own)]
+
+    @property
+    def width(self) -> int:
+        return len(self.features.columns if self.as_values else self.features.features)
+
+    @property
+    def filled(self) -> int | None:
+        """The cells in a row, if chunks are sparse."""
+        return len(self.features.columns) if self.features.is_sparse and not self.as_values else None
+
+    def _matrix(self, values: np.ndarray, weights: np.ndarray | None) -> Array:
+        if self.as_values:  # a source refuses NaN in the rows that it drops
+            return values if weights is None else np.where(weights[:, None] > 0, values, 0)
+        return self.features.expand(values) if self.filled is None else self.features.sparse(values)
 
     def chunks(self, block: Block, weights: np.ndarray | None = None) -> Iterator[Chunk]:
         """A bounded chunk at a time. `weights` take the place of the block's own."""
         values, Y, start = self.features.values(block), self.outcomes(block), int(self.starts[block.index])
         weights = self.weights(block) if weights is None else weights
-        width = len(self.features.features)
-        for rows in slices(len(block), max(_CHUNK_CELLS // width, summary_rows(width, Y.shape[1]))):
-            numbers = range(start + rows.start, start + rows.stop)
-            yield Chunk(
-                self.features.expand(values[rows]), Y[rows], None if weights is None else weights[rows], numbers
-            )
+        least = 1 if self.as_values else summary_rows(self.width, Y.shape[1])
+        for rows in slices(len(block), max(_CHUNK_CELLS // (self.filled or self.width), least)):
+            own, numbers = None if weights is None else weights[rows], range(start + rows.start, start + rows.stop)
+            yield Chunk(self._matrix(values[rows], own), Y[rows], own, numbers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,12 +150,21 @@ class Prepared:
     def values_at(self, numbers: np.ndarray) -> np.ndarray:
         return np.concatenate(self.total(partial(self.reader.values_at, numbers)))
 
-    def source(self, device: Any, callback: Callback | None, weights: np.ndarray | None = None) -> Source:
+    def rows_at(self, numbers: np.ndarray) -> Chunk:
+        """The values, outcomes and weights of ascending rows."""
+        values, Y, weights = self.total(partial(self.reader.rows_at, numbers))
+        joined = None if weights[0] is None else np.concatenate(weights)
+        return Chunk(np.concatenate(values), np.concatenate(Y), joined, numbers)
+
+    def source(
+        self, device: Any, callback: Callback | None, weights: np.ndarray | None = None, as_values: bool = False
+    ) -> Source:
         """`weights` take the place of the table's own."""
-        reader, layout = self.reader, layout_of(self.reader.features, self.roles)
+        reader, layout = replace(self.reader, as_values=as_values), layout_of(self.reader.features, self.roles)
         sizes: dict[str, Any] = {
             "n_rows": self.n_rows,
-            "n_features": len(reader.features.features),
+            "n_features": reader.width,
+            "filled": reader.filled,
             "n_targets": len(self.roles.targets) + (reader.exposure is not None),
         }
         if not self.table.on_cluster:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from weightdecay.base.files import PathLike, write_files
 from weightdecay.results.sweep import Sweep
 from weightdecay.show.origin import Origin
@@ -17,6 +19,27 @@ class TableFit:
     sweep: Sweep
     model: TableModel
     origin: Origin
+
+    @property
+    def ladder(self) -> pd.DataFrame:
+        """With `terms=`, a row for each model that was compared."""
+        ladder, columns = self.origin.ladder, ["terms", "valid_loss", "over", "gain_se", "chosen"]
+        rungs = ladder.rungs if ladder else []
+        rows = [
+            (r.name, r.loss, "" if r.over is None else rungs[r.over].name, r.gain_se, ladder and place == ladder.chosen)
+            for place, r in enumerate(rungs)
+        ]
+        return pd.DataFrame(rows, columns=columns)
+
+    @property
+    def terms(self) -> pd.DataFrame:
+        """A row for each term, the most important first. A linear model has none."""
+        rows = [
+            (effects.target, term.name, term.kind, term.importance, list(term.decays), term.dof)
+            for effects in self.origin.effects
+            for term in effects.terms
+        ]
+        return pd.DataFrame(rows, columns=["target", "term", "kind", "importance", "decays", "dof"])
 
     def files(self) -> dict[str, bytes]:
         from weightdecay.show.report import render

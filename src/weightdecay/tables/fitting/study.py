@@ -1,22 +1,30 @@
 """All that `fit` and `train` share: the table before the sweep, and the result after it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from weightdecay.results.sweep import Sweep
+from weightdecay.data.source import Chunk
+from weightdecay.data.splits import Folds
+from weightdecay.results.consumers import Sample
 from weightdecay.show.origin import Origin
 from weightdecay.tables.columns.encoder import Encoder
 from weightdecay.tables.columns.number import Boolean
 from weightdecay.tables.findings.review import findings
+from weightdecay.tables.findings.room import room_for_terms
+from weightdecay.tables.fitting.fitted import Fitted
 from weightdecay.tables.fitting.prepare import Prepared
 from weightdecay.tables.fitting.result import TableFit
+from weightdecay.tables.fitting.spread import Errors, learn_intervals
 from weightdecay.tables.fitting.summary import summary, treatments
 from weightdecay.tables.fitting.testing import TestRows
 from weightdecay.tables.fitting.units import Units
-from weightdecay.tables.model.model import TableModel
 from weightdecay.tables.read.options import ReadOptions
+
+_SAMPLE_ROWS, _FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS = 4096, 256, 2**23
+_STRENGTHS = 101  # at which errors are kept, usually
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +42,34 @@ class Study:
         units = Units(prepared, copies)
         return Study(prepared, units, None if test is None else TestRows(test, units))
 
-    def conclude(self, encoder: Encoder, sweep: Sweep, baseline: np.ndarray, call: str = "") -> TableFit:
-        """`encoder` is the one that the sweep was fitted with, and `baseline` the intercepts without features."""
-        prepared, chosen, family = self.prepared, sweep.model(), self.prepared.reader.family
-        assert sweep.best_index is not None
-        targets, decays = list(prepared.roles.targets), sweep.decays[sweep.best_index]
-        coef, intercept = np.atleast_2d(chosen.coef), np.atleast_1d(chosen.intercept)
-        decimal, exposure = prepared.table.marks.usual, prepared.roles.exposure
-        model = TableModel(encoder, targets, coef, intercept, decays, family, decimal, exposure)
+    @cached_property
+    def rows(self) -> Chunk:
+        """The sample whose held-out errors are kept, for pictures and intervals."""
+        n_columns, n_targets = len(self.prepared.schema.features.columns), len(self.prepared.roles.targets)
+        size = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // (n_columns + _STRENGTHS * n_targets), _FEWEST_SAMPLE_ROWS))
+        return self.units.sample(size)
 
+    @property
+    def sample(self) -> Sample:
+        return Sample(self.prepared.n_rows, self.rows.numbers, len(self.prepared.roles.targets))
+
+    def with_hint(self, fitted: Fitted, folds: Folds | None) -> Fitted:
+        """`folds` are those that keep groups or times apart."""
+        with np.errstate(all="ignore"):
+            hint = tuple(room_for_terms(fitted.lowest, self.rows, fitted.slopes.max(axis=0), folds))
+        return replace(fitted, sweep=fitted.sweep.noting(*hint))
+
+    def conclude(self, fitted: Fitted, call: str = "", errors: Errors | None = None) -> TableFit:
+        """`errors` take the place of those in the sweep's sample."""
+        prepared, sweep, encoder, family = self.prepared, fitted.sweep, fitted.model.encoder, fitted.model.family
+        assert sweep.best_index is not None
+        targets, baseline = prepared.roles.targets, fitted.baseline
+        never_negative = [bool(each.range and each.range[0] >= 0) for each in prepared.schema.targets.amounts.values()]
+        errors = errors or Errors.of(sweep, self.rows)
+        intervals = learn_intervals(errors, encoder, fitted.slopes.max(axis=0), never_negative) if errors else None
+        model = replace(fitted.model, intervals=intervals)
         lines, score = [*summary(prepared, encoder), *self.units.notices()], None
-        notes = findings(prepared, model, sweep, self.units.has_copies) + list(sweep.method.notes)
+        notes = findings(prepared, fitted.lowest, fitted.slopes, self.units.has_copies) + list(sweep.method.notes)
         if self.test is not None:
             result = self.test.score(model, baseline)
             held_out = sweep.valid_loss_by_target[sweep.best_index, np.arange(len(targets))]
@@ -61,6 +86,9 @@ class Study:
             left_out=prepared.schema.left_out,
             command=call,
             test=score,
+            targets=targets,
+            ladder=fitted.ladder,
+            effects=fitted.effects,
         )
         return TableFit(replace(sweep, method=replace(sweep.method, notes=tuple(notes), call=call)), model, origin)
 

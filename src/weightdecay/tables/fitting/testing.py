@@ -10,12 +10,11 @@ from weightdecay.base.errors import InputError
 from weightdecay.base.text import counted, figure
 from weightdecay.data.copies import Fingerprints
 from weightdecay.data.source import Chunk
-from weightdecay.engines.glm.fitting.census import offsets
 from weightdecay.families.family import Family
-from weightdecay.families.gaussian import GAUSSIAN
-from weightdecay.families.likelihood import Likelihood
+from weightdecay.families.likelihood import Likelihood, offsets
+from weightdecay.results.consumers import Sample
 from weightdecay.results.scorecard import Grader, Scorecard
-from weightdecay.results.tally import Tally, tally
+from weightdecay.results.tally import Tally
 from weightdecay.tables.columns.encoder import Encoder, Surprises
 from weightdecay.tables.fitting.prepare import Reader
 from weightdecay.tables.fitting.units import Units
@@ -123,27 +122,28 @@ class TestRows:
         """`baseline` holds the intercepts of the model without features."""
         pairs = zip(model.encoder.columns, self._reader.features.columns, strict=True)
         encoder = Encoder([learnt.read_as(matched) for learnt, matched in pairs])
-        result = self._total(partial(self._score_block, replace(model, encoder=encoder), baseline))
+        result = self._total(partial(self._score_block, model, encoder, baseline))
         if result is None:
             raise InputError(f"Every row of {self._table.source} has weight 0, so there is nothing to test on.")
         return result
 
-    def _score_block(self, model: TableModel, baseline: np.ndarray, block: Block) -> TestResult | None:
+    def _score_block(
+        self, model: TableModel, encoder: Encoder, baseline: np.ndarray, block: Block
+    ) -> TestResult | None:
         reader, family = self._reader, model.family
         start, weights = reader.starts[block.index], reader.weights(block)
         counts = self._is_new[start : start + len(block)] & (True if weights is None else weights > 0)
         if not counts.any():
             return None
         block = block.take(counts)
-        values, Y, weights = model.encoder.values(block), reader.outcomes(block), reader.weights(block)
+        values, Y, weights = encoder.values(block), reader.outcomes(block), reader.weights(block)
         sums = model.sums(values)
         eta = np.stack([sums, np.broadcast_to(baseline, sums.shape)]).mT
         if isinstance(family, Likelihood):
-            grader = Grader(family, int(reader.starts[-1]), widths=np.ones(1))
-            card = grader(Chunk(values, Y, weights, range(start, start + len(Y))), eta + offsets(Y))
-        else:
-            card = Scorecard(tally([GAUSSIAN.losses(Y.T, eta).transpose(1, 0, 2)], len(baseline), weights))
-        return TestResult(card, model.encoder.surprises(block, values))
+            eta += offsets(Y)
+        grader = Grader(family, int(reader.starts[-1]), np.ones(1), Sample(int(reader.starts[-1])))
+        card = grader(Chunk(values, Y, weights, range(start, start + len(Y))), eta)
+        return TestResult(card, encoder.surprises(block, values))
 
     def notices(self, result: TestResult) -> list[str]:
         lines = [f"Scored {counted(result.losses.count, 'test row')}, which had no part in any choice."]

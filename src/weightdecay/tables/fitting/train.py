@@ -10,18 +10,22 @@ from weightdecay.base import checks
 from weightdecay.base.errors import InputError
 from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback
-from weightdecay.engines.ridge.sweep import optimum_for
 from weightdecay.engines.sgd.sweep import sweep_sgd
 from weightdecay.results.choice import RULES
+from weightdecay.sweeps.exact import optimum_for
 from weightdecay.tables.columns.encoder import Encoder
-from weightdecay.tables.fitting.prepare import layout_of, staged
+from weightdecay.tables.fitting.fitted import Fitted
+from weightdecay.tables.fitting.prepare import Prepared, layout_of, staged
 from weightdecay.tables.fitting.result import TableFit
+from weightdecay.tables.fitting.spread import Errors
 from weightdecay.tables.fitting.study import Study
 from weightdecay.tables.inference.schema import require_rows
+from weightdecay.tables.model.model import TableModel
 from weightdecay.tables.read.block import Block
 from weightdecay.tables.read.options import ReadOptions
 
 _EVALUATIONS = 100
+_SAMPLE_ROWS = 4096
 
 
 def train_table(
@@ -60,7 +64,14 @@ def train_table(
         models=replace(sweep.linear, layout=layout_of(encoder, prepared.roles)),
         optimum=optimum_for(sweep, X, Y, valid),
     )
-    return study.conclude(encoder, sweep.select(rule), Y.mean(axis=0))
+    found = Fitted.of_linear(prepared, encoder, sweep.select(rule), Y.mean(axis=0))
+    return study.conclude(found, errors=_errors(prepared, found.model, held_out[:_SAMPLE_ROWS]))
+
+
+def _errors(prepared: Prepared, model: TableModel, numbers: np.ndarray) -> Errors:
+    rows = replace(prepared, reader=replace(prepared.reader, features=model.encoder)).rows_at(np.sort(numbers))
+    rows = rows.take(numbers.argsort().argsort())
+    return Errors(rows, rows.Y.T - model.sums(rows.X).T)
 
 
 def _features(encoder: Encoder, block: Block) -> np.ndarray:

@@ -7,7 +7,9 @@ import numpy as np
 
 from weightdecay.base.checks import one_of
 from weightdecay.base.text import counted
+from weightdecay.data.arrays import ceil_divide
 from weightdecay.data.copies import Fingerprints, are_copies, fingerprints, multipliers, n_repeats
+from weightdecay.data.source import Chunk
 from weightdecay.tables.fitting.prepare import Prepared, Reader
 from weightdecay.tables.read.block import Block
 
@@ -81,6 +83,18 @@ class Units:
         first = np.empty(int(self.of_rows.max()) + 1, np.intp)
         first[self.of_rows[::-1]] = np.arange(len(self.of_rows))[::-1]
         return first
+
+    def sample(self, size: int) -> Chunk:
+        """About `size` rows of a weight above 0, which are picked and ordered by their content."""
+        n_rows = self.prepared.n_rows
+        stride = ceil_divide(n_rows, size)
+        numbers = np.flatnonzero(self.of_rows % stride == 0) if self.are_known else np.arange(0, n_rows, stride)
+        if len(numbers) > 4 * size:  # some row has very many copies
+            numbers = np.sort(self.first_rows()[::stride])
+        rows = self.prepared.rows_at(numbers)
+        own_prints = self.prepared.reader.features.fingerprints(rows.X, stream=0)
+        order = np.lexsort((own_prints, self.of_rows[numbers])) if self.are_known else np.arange(len(rows))
+        return rows.take(order if rows.weights is None else order[rows.weights[order] > 0])
 
     def merged_weights(self) -> np.ndarray | None:
         """One row with the weight of all its copies gives the same fit, and leave-one-out then leaves them all out."""

@@ -11,7 +11,15 @@ from weightdecay.base.errors import InputError
 from weightdecay.base.text import listing
 from weightdecay.data.inputs import is_loo
 from weightdecay.data.rowsets import as_array
-from weightdecay.data.splits import DEFAULT_FOLDS, Folds, dealt_folds, forward_folds, listed_folds, make_folds
+from weightdecay.data.splits import (
+    DEFAULT_FOLDS,
+    Folds,
+    dealt_folds,
+    forward_folds,
+    listed_folds,
+    make_folds,
+    require_few_folds,
+)
 from weightdecay.engines.glm.validation import affords_leave_one_out
 from weightdecay.families.likelihood import Likelihood
 from weightdecay.families.logistic import Logistic
@@ -28,8 +36,11 @@ class Validation:
     weights: np.ndarray | None = None  # in place of the table's
 
 
-def validation(prepared: Prepared, units: Units, cv: Any, seed: int) -> Validation:
+def validation(prepared: Prepared, units: Units, cv: Any, seed: int, needs_folds: bool = False) -> Validation:
     roles, time, reader = prepared.roles, prepared.schema.time, prepared.reader
+    if needs_folds and time is None and not roles.groups and (cv is None or is_loo(cv)):
+        n_units = int(units.of_rows.max()) + 1
+        cv = max(min(DEFAULT_FOLDS, n_units), 2) if cv is None else require_few_folds(n_units)
     if cv is None and time is None and not roles.groups and isinstance(reader.family, Likelihood):
         affordable = affords_leave_one_out(prepared.n_rows, len(reader.features.features), reader.family)
         cv = "loo" if affordable else DEFAULT_FOLDS

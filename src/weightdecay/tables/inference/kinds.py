@@ -19,7 +19,7 @@ from weightdecay.tables.inference.roles import Roles
 from weightdecay.tables.inference.survey import MAX_DISTINCT, Survey, TextFacts
 from weightdecay.tables.read.options import ReadOptions
 
-MAX_LEVELS = 5_000
+MAX_LEVELS = 100_000
 _FEW_VALUES = 10
 
 UNREADABLE = "codes, or numbers mixed with text"

@@ -12,7 +12,7 @@ from weightdecay.tables.inference.distinct import Distinct
 from weightdecay.tables.inference.roles import Roles
 from weightdecay.tables.read.block import Block, Text
 
-MAX_DISTINCT = 50_000  # values that are remembered for a column
+MAX_DISTINCT = 120_000  # values that are remembered for a column
 
 
 @dataclass(frozen=True)

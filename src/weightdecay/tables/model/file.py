@@ -4,18 +4,22 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, dataclass, fields
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.files import PathLike
 from weightdecay.families.family import Family
+from weightdecay.families.gaussian import LOG_GAUSSIAN
 from weightdecay.families.known import FAMILIES, family_named, require_own_options
 from weightdecay.families.likelihood import Likelihood
 from weightdecay.tables.columns.category import Category
 from weightdecay.tables.columns.column import Column
 from weightdecay.tables.columns.date import Date
 from weightdecay.tables.columns.number import Boolean, Number
+from weightdecay.tables.columns.term import SavedTerm
+from weightdecay.tables.model.intervals import Intervals
 
 FORMAT, VERSION = "weightdecay-model", 2
 MAX_MODEL_BYTES = 2 * 10**9
@@ -40,6 +44,9 @@ class Head:
     classes: list[str] | list[bool] | list[int] | list[float] | None = None
     power: float | None = None
     exposure: str | None = None
+    link: Literal["log"] | None = None
+    terms: list[SavedTerm] | None = None
+    intervals: list[Intervals] | None = None
 
     def __post_init__(self) -> None:
         if self.family not in FAMILIES:
@@ -49,15 +56,23 @@ class Head:
             raise ValueError("classes go with the logistic family, and a power with tweedie")
         if self.classes is not None and not 1 < len(self.classes) == len(set(self.classes)):
             raise ValueError("classes must be two or more, and different")
+        if self.link is not None and self.family != "gaussian":
+            raise ValueError("a link goes with the gaussian family")
         family = self.loaded_family()
         if isinstance(family, Likelihood) and len(self.targets) != 1:
             raise ValueError(f"the family {self.family!r} has one target")
         n_outputs = family.n_outputs if isinstance(family, Likelihood) else len(self.targets)
         if not 0 < len(self.targets) == len(set(self.targets)) == len(self.decay) or len(self.intercept) != n_outputs:
             raise ValueError("targets must be different, and each must have a decay and an intercept")
+        if any(len(term.coef) != n_outputs for term in self.terms or ()):
+            raise ValueError("a term needs a list of numbers for each output")
+        if self.intervals is not None and (self.classes or len(self.intervals) != len(self.targets)):
+            raise ValueError("intervals need an entry for each target, and don't go with classes")
+        if any(len(term.coef) != 1 for each in self.intervals or () for term in each.terms):
+            raise ValueError("a term of the intervals has one list of numbers")
 
     def loaded_family(self) -> Family:
-        return family_named(self.family, self.classes, self.power)
+        return LOG_GAUSSIAN if self.link else family_named(self.family, self.classes, self.power)
 
 
 @dataclass(frozen=True)
@@ -67,11 +82,14 @@ class Content:
     coef: list[list[list[float]]]  # by column, output and feature
 
     def to_json(self) -> bytes:
-        spell = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
-        entries = (_entry(column) | {"coef": coef} for column, coef in zip(self.columns, self.coef, strict=True))
-        lines = ",\n".join(f"  {spell(entry)}" for entry in entries)  # a column to a line, for people and for diff
+        spell = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=vars).encode
         head = {name: value for name, value in vars(self.head).items() if value is not None}
-        return f'{spell(head)[:-1]},\n "columns": [\n{lines}\n]}}\n'.encode(errors="backslashreplace")
+        entries = [_entry(column) | {"coef": coef} for column, coef in zip(self.columns, self.coef, strict=True)]
+        lists = {"columns": entries} | {name: head.pop(name) for name in ("terms", "intervals") if name in head}
+        sections = [spell(head)[:-1]]
+        for name, items in lists.items():  # an entry to a line, for people and for diff
+            sections.append(f' "{name}": [\n' + ",\n".join(f"  {spell(item)}" for item in items) + "\n]")
+        return (",\n".join(sections) + "}\n").encode(errors="backslashreplace")
 
 
 @cache
@@ -139,6 +157,11 @@ def _validated(content: dict[str, Any]) -> Content:
         raise ValueError(_complaint(error.errors()[0], entries)) from error
     if len({found.head.exposure, *(column.name for column in found.columns)}) <= len(entries):
         raise ValueError("two columns have the same name")
+    by_name = {column.name: column for column in found.columns}
+    for term in chain(found.head.terms or (), *(each.terms for each in found.head.intervals or ())):
+        for axis in term.axes:
+            if axis.column not in by_name or not axis.suits(by_name[axis.column]):
+                raise ValueError(f"a term's axis doesn't suit the column {axis.column!r}")
     for column, rows in zip(found.columns, found.coef, strict=True):
         if [len(row) for row in rows] != [len(column.features)] * len(found.head.intercept):
             raise ValueError(f"coef of {column.name!r} is not as the format describes it")

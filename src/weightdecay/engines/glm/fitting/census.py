@@ -7,23 +7,18 @@ from operator import add
 
 import numpy as np
 
-from weightdecay.base.devices import Array, is_sparse
+from weightdecay.base.devices import is_sparse
 from weightdecay.data.arrays import LARGEST_VALUE
 from weightdecay.data.rowsets import Everything, RowSet
 from weightdecay.data.scaling import Scatter
 from weightdecay.data.source import BlockSums, Chunk, Job, Source
 from weightdecay.data.sparse import sparse_scatter
 from weightdecay.data.splits import Folds
-from weightdecay.families.likelihood import Likelihood
+from weightdecay.families.likelihood import Likelihood, offsets
 
 _CHUNK_CELLS = 2**17
 _SPARSE_CHUNK_ROWS = 2**15
 _BLOCK_CELLS = 2**24  # past this, folds are counted one at a time
-
-
-def offsets(Y: Array) -> Array:
-    """A chunk's Y holds the target, and then the logarithm of the exposure if there is one."""
-    return Y[:, 1] if Y.shape[1] > 1 else 0.0
 
 
 @dataclass(frozen=True, eq=False)

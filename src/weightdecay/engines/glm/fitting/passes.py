@@ -14,9 +14,8 @@ from weightdecay.base.machine import has_memory
 from weightdecay.data.arrays import slices
 from weightdecay.data.rowsets import Everything, Span
 from weightdecay.data.source import ArraySource, Chunk, Job, Source
-from weightdecay.engines.glm.fitting.census import offsets
 from weightdecay.engines.glm.fitting.design import Design, Standardized, linear_sums, times
-from weightdecay.families.likelihood import Likelihood
+from weightdecay.families.likelihood import Likelihood, offsets
 
 _CHUNK_BYTES = 2**20  # of η; with less, threads wait on each other between NumPy's calls
 _LEAST_ROWS = 256  # fewer don't pay for adding up a gradient

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from weightdecay.base.errors import InputError
+from weightdecay.base.secants import Memory
 from weightdecay.engines.glm.fitting.objective import Fits, Objective, Point, dot, largest
-from weightdecay.engines.glm.optimizer.memory import Memory
 from weightdecay.engines.glm.optimizer.preconditioner import Preconditioner
 
 _MOST_ITERATIONS = 20_000

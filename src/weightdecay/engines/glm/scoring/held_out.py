@@ -7,9 +7,10 @@ import numpy as np
 from weightdecay.base.devices import host, like
 from weightdecay.data.rowsets import RowSet
 from weightdecay.data.source import Chunk, Job, Source
-from weightdecay.engines.glm.fitting.census import Census, offsets
+from weightdecay.engines.glm.fitting.census import Census
 from weightdecay.engines.glm.fitting.design import linear_sums
 from weightdecay.engines.glm.fitting.learner import Models
+from weightdecay.families.likelihood import Likelihood, offsets
 from weightdecay.families.logistic import Logistic
 from weightdecay.results.scorecard import Grader, Scorecard
 
@@ -21,23 +22,20 @@ GRADING_COST = 1000  # multiply-adds for each value of η
 class _Scorer:
     models: Models
     training: Census
-    grader: Grader
+    grader: Grader[Likelihood]
 
     def __call__(self, chunk: Chunk) -> tuple[Scorecard | None, np.ndarray]:
-        family, unscored = self.grader.family, np.zeros_like(self.training.counts)
-        if isinstance(family, Logistic) and not self.training.counts.all():
-            classes = chunk.Y[:, 0].astype(np.intp)
-            is_known = self.training.counts[classes] > 0
-            chunk, unscored = chunk.take(np.flatnonzero(is_known)), np.bincount(classes[~is_known], None, len(unscored))
-            if len(chunk) == 0:
-                return None, unscored
+        family, counts = self.grader.family, self.training.counts
         eta = np.empty((len(self.models.coef) + 1, family.n_outputs, len(chunk)))
         eta[:-1] = host(linear_sums(chunk.X, *self.models, offsets(like(chunk.Y, chunk.X))))
         eta[-1] = family.null_intercept(self.training.sums)[:, None] + offsets(chunk.Y)
-        return self.grader(chunk, eta), unscored
+        unscored = np.zeros_like(counts)
+        if isinstance(family, Logistic) and not counts.all():
+            unscored = np.bincount(chunk.Y[:, 0].astype(np.intp), None, len(counts)) * (counts == 0)
+        return self.grader.of_known_classes(chunk, eta, counts), unscored
 
 
-def scoring_job(source: Source, rows: RowSet, models: Models, training: Census, grader: Grader) -> Job:
+def scoring_job(source: Source, rows: RowSet, models: Models, training: Census, grader: Grader[Likelihood]) -> Job:
     """It gives the scorecard, and for each class the rows that were left out because training had none of it."""
     n_sums = models.intercept.size
     chunk_rows = max((_SPARSE_CHUNK_CELLS if source.is_sparse else _CHUNK_CELLS) // n_sums, 1024)

@@ -35,7 +35,7 @@ _CHUNK_CELLS = 2**17
 
 
 def leave_one_out(
-    paths: Paths, census: Census, alphas: np.ndarray, optimum: Optimum, grader: Grader
+    paths: Paths, census: Census, alphas: np.ndarray, optimum: Optimum, grader: Grader[Likelihood]
 ) -> tuple[Scorecard, int]:
     """The scores, and how many refits they took."""
     objective, family = paths.objective, grader.family

@@ -15,10 +15,10 @@ import numpy as np
 from weightdecay.base.devices import Array, host, like, namespace
 from weightdecay.data.arrays import slices
 from weightdecay.data.source import Chunk
-from weightdecay.engines.glm.fitting.census import Census, offsets
+from weightdecay.engines.glm.fitting.census import Census
 from weightdecay.engines.glm.fitting.design import Design, linear_sums
 from weightdecay.engines.glm.fitting.objective import largest
-from weightdecay.families.likelihood import Terms
+from weightdecay.families.likelihood import Likelihood, Terms, offsets
 from weightdecay.families.logistic import Logistic
 from weightdecay.results.scorecard import Grader, Scorecard
 
@@ -51,7 +51,7 @@ class OneStep:
     theta: np.ndarray
     anchors: Anchors
     census: Census
-    grader: Grader
+    grader: Grader[Likelihood]
     harmless: np.ndarray  # for each strength, a risk that every unit of weight can be allowed
     quick: np.ndarray | None = None  # Z in float32, if that is accurate enough for the moves
 

@@ -8,13 +8,12 @@ from weightdecay.base.devices import host
 from weightdecay.data.arrays import ceil_divide, slices
 from weightdecay.data.rowsets import Listed
 from weightdecay.data.source import Chunk
-from weightdecay.engines.glm.fitting.census import offsets
 from weightdecay.engines.glm.fitting.objective import Fits, dot, largest
 from weightdecay.engines.glm.fitting.path import Paths
 from weightdecay.engines.glm.optimizer.lbfgs import Optimum, Standing, minimize
 from weightdecay.engines.glm.optimizer.preconditioner import Downdate, Preconditioner
 from weightdecay.engines.glm.scoring.one_step import Anchors, curvature_matrices
-from weightdecay.families.likelihood import Likelihood, Terms
+from weightdecay.families.likelihood import Likelihood, Terms, offsets
 
 _TOLERANCE = 0.005  # of the row's loss, before a last step that removes most of it
 _PARABOLIC = 0.02  # how closely the objective must have fallen as a parabola would

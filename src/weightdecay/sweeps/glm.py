@@ -29,6 +29,7 @@ from weightdecay.engines.glm.validation import choose_folds
 from weightdecay.families.known import LOG_LINKED, family_named, require_own_options
 from weightdecay.families.likelihood import Likelihood
 from weightdecay.results.sweep import Sweep
+from weightdecay.sweeps.groups import literal_folds, sweep_groups
 
 
 def sweep_glm(
@@ -40,6 +41,7 @@ def sweep_glm(
     cv: Any = None,
     valid: Any = None,
     groups: Any = None,
+    feature_groups: Any = None,
     sample_weight: Any = None,
     class_weight: Any = None,
     exposure: Any = None,
@@ -63,6 +65,8 @@ def sweep_glm(
             otherwise five folds. Folds of classes are stratified.
         valid: A held-out pair (X, y), or (X, y, exposure).
         groups: A label for each row. No group is on both sides of a fold.
+        feature_groups: A label for each column. Each label's strength is then learnt, and again in each fold (five by
+            default), and `decays` multiply them all. See `Sweep.group_decays`.
         sample_weight: Weighs the fit and the scores. Rows of weight 0 are left out.
         class_weight: "balanced", or a dict from label to a factor on its rows' weights.
         exposure: For each row, the time or size that its mean is proportional to.
@@ -93,20 +97,24 @@ def sweep_glm(
     source, encode = _read(inputs, groups, device_for(X, device), encoding_from)
     if valid is None:
         split_X = X if isinstance(source, ArraySource) and not is_tensor(X) else None
-        scheme: Scheme = choose_folds(source, encode.family, cv, groups, seed, split_X, untensored(y))
+        folds = cv if feature_groups is None else literal_folds(cv, groups, source.n_rows)
+        scheme: Scheme = choose_folds(source, encode.family, folds, groups, seed, split_X, untensored(y))
     else:
         require_hold_out_alone(cv, groups)
         scheme = _held_out(valid, source, encode)
 
     options = Options(bool(standardize), bool(fit_intercept))
-    sweep = solve(source, scheme, encode.family, options, grid, callback).sweep
+    if feature_groups is None:
+        sweep = solve(source, scheme, encode.family, options, grid, callback).sweep.noting(*copies_note(source, scheme))
+    else:
+        sweep = sweep_groups(source, scheme, encode.family, options, feature_groups, grid, callback)
     objects = {"family": family, "decays": decays, "cv": cv, "valid": valid, "groups": groups, "device": device}
     objects |= {"sample_weight": sample_weight, "class_weight": class_weight, "exposure": exposure, "power": power}
+    objects |= {"feature_groups": feature_groups}
     call = call_text(
         "sweep_glm", "X, y", objects, standardize=options.standardize, fit_intercept=options.fit_intercept, seed=seed
     )
-    notes = (*copies_note(source, scheme), *sweep.method.notes)
-    return replace(sweep, method=replace(sweep.method, call=call, notes=notes))
+    return replace(sweep, method=replace(sweep.method, call=call))
 
 
 def _likelihood(name: str, classes: Any, power: float | None) -> Likelihood:

@@ -7,11 +7,14 @@ from weightdecay.base import checks
 from weightdecay.base.devices import is_tensor, untensored
 from weightdecay.base.progress import Callback
 from weightdecay.base.text import call_text
-from weightdecay.data.inputs import make_scheme, make_source
+from weightdecay.data.inputs import Scheme, make_scheme, make_source
 from weightdecay.data.scaling import Options
 from weightdecay.data.source import ArraySource
+from weightdecay.engines.glm.validation import choose_folds
 from weightdecay.engines.ridge.solver import solve
+from weightdecay.families.gaussian import GAUSSIAN
 from weightdecay.results.sweep import Sweep
+from weightdecay.sweeps.groups import literal_folds, sweep_groups
 
 _OPTIMUM_SIDE = 5000  # rows and features
 
@@ -24,6 +27,7 @@ def sweep_exact(
     cv: Any = None,
     valid: Any = None,
     groups: Any = None,
+    feature_groups: Any = None,
     sample_weight: Any = None,
     standardize: bool = True,
     fit_intercept: bool = True,
@@ -41,6 +45,8 @@ def sweep_exact(
             the hold-out if `valid` is given, grouped folds if `groups` is, and otherwise leave-one-out.
         valid: A held-out pair (X, y).
         groups: A label for each row. No group is on both sides of a fold.
+        feature_groups: A label for each column. Each label's strength is then learnt, for each target and again in
+            each fold (five by default), and `decays` multiply them all. See `Sweep.group_decays`.
         sample_weight: Weighs the fit and the losses. Rows of weight 0 are left out.
         standardize: Penalise coefficients per standard deviation. Folds take their scales from training rows.
         device: A PyTorch device, such as "cuda". A tensor on a card is used where it is.
@@ -53,26 +59,26 @@ def sweep_exact(
     grid = None if decays is None else checks.strengths(decays)
     source = make_source(X, y, sample_weight, groups, device)
     source.callback = callback
-    scheme = make_scheme(
-        source,
-        cv,
-        valid,
-        groups,
-        seed,
-        X if isinstance(source, ArraySource) and not is_tensor(X) else None,
-        untensored(y),
-    )
+    split_X = X if isinstance(source, ArraySource) and not is_tensor(X) else None
+    if feature_groups is not None and valid is None:
+        folds, seed = literal_folds(cv, groups, source.n_rows), checks.whole_number("seed", seed, 0)
+        scheme: Scheme = choose_folds(source, GAUSSIAN, folds, groups, seed, split_X, untensored(y))
+    else:
+        scheme = make_scheme(source, cv, valid, groups, seed, split_X, untensored(y))
     options = Options(bool(standardize), bool(fit_intercept))
     objects = {"decays": decays, "cv": cv, "valid": valid, "groups": groups, "sample_weight": sample_weight}
     call = call_text(
         "sweep_exact",
         "X, y",
-        objects | {"device": device},
+        objects | {"feature_groups": feature_groups, "device": device},
         standardize=options.standardize,
         fit_intercept=options.fit_intercept,
         seed=seed,
     )
-    sweep = solve(source, scheme, options, grid).sweep
+    if feature_groups is None:
+        sweep = solve(source, scheme, options, grid).sweep
+    else:
+        sweep = sweep_groups(source, scheme, GAUSSIAN, options, feature_groups, grid, callback)
     return replace(sweep, method=replace(sweep.method, call=call))
 
 

@@ -1,0 +1,1 @@
+"""A strength for each group of weights, learnt from the marginal likelihood, for every family."""

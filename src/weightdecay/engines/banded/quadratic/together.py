@@ -1,0 +1,158 @@
+"""Many responses at strengths of their own, by conjugate gradients in coordinates where M is nearly diagonal."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from weightdecay.base.machine import require_memory
+from weightdecay.engines.banded.evidence import Estimate
+from weightdecay.engines.banded.quadratic.problem import Quadratic
+from weightdecay.engines.banded.quadratic.tall import Tall
+from weightdecay.engines.banded.quadratic.wide import Wide
+
+_MOST_STEPS = 150  # a response that needs more gets a factorization of its own
+
+
+class Together(ABC):
+    """Row t of x solves M(strengths[t])·x = b[t]. Strengths are (responses, groups)."""
+
+    problem: Quadratic
+    b: np.ndarray
+    x: np.ndarray
+
+    @abstractmethod
+    def times(self, x: np.ndarray, strengths: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def diagonal(self, strengths: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def objective(self, strengths: np.ndarray) -> np.ndarray:
+        """Residual squares plus the penalty."""
+
+    @abstractmethod
+    def squares(self, strengths: np.ndarray) -> np.ndarray:
+        """‖θ_g‖², as it is penalised."""
+
+    @abstractmethod
+    def theta(self, strengths: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def dof(self, strengths: np.ndarray) -> np.ndarray:
+        """Of each group, roughly."""
+
+    def solve(self, strengths: np.ndarray, tolerance: float) -> None:
+        """From the last solution, until each residual is `tolerance` of its right-hand side."""
+        active, scale = np.arange(len(self.x)), 1 / self.diagonal(strengths)
+        residual = self.b - self.times(self.x, strengths)
+        goal, direction = tolerance**2 * np.vecdot(self.b, self.b * scale), residual * scale
+        size = np.vecdot(residual, direction)
+        for _ in range(_MOST_STEPS):
+            if not (is_left := size > goal[active]).all():
+                active, residual, direction, scale, size = (
+                    each[is_left] for each in (active, residual, direction, scale, size)
+                )
+            if len(active) == 0:
+                return
+            change = self.times(direction, strengths[active])
+            length = (size / np.vecdot(direction, change))[:, None]
+            self.x[active] += length * direction
+            residual -= length * change
+            scaled = residual * scale
+            size, before = np.vecdot(residual, scaled), size
+            direction = scaled + (size / before)[:, None] * direction
+        for response in active:
+            self.x[response] = np.linalg.solve(self.matrix(strengths[response]), self.b[response])
+
+    @abstractmethod
+    def matrix(self, strengths: np.ndarray) -> np.ndarray:
+        """M, for one response."""
+
+
+class _ByWeights(Together):
+    """x is the weights, in the eigenvectors of each group's own block."""
+
+    def __init__(self, problem: Tall, pooled: Estimate) -> None:
+        self.problem, design, moments = problem, problem.design, problem.moments
+        self._groups, scale = design.groups[1:], design.shape[1:] ** -0.5
+        per_weight = 1 / moments.H[0, 0] if moments.H[0, 0] else 0.0
+        self._means, self._mean_response = moments.H[0, 1:] * per_weight, moments.b[:, 0] * per_weight
+        H = moments.H[1:, 1:] - np.outer(moments.H[0, 1:], self._means)
+        covariance = pooled.optima[0].solve(np.eye(design.n_weights))[1:, 1:] / scale / scale[:, None]
+        self._rotation, self._spectra = np.zeros_like(H), []
+        for group, strength in enumerate(pooled.strengths):
+            own = np.flatnonzero(self._groups == group)
+            block, units = np.ix_(own, own), scale[own, None]
+            self._rotation[block] = units * np.linalg.eigh(units * H[block] * units.T)[1]
+            shares = (1 - strength * np.linalg.eigvalsh(covariance[block])).clip(0, 1 - 1e-12)
+            self._spectra.append(strength * shares / (1 - shares))
+        self._H = self._rotation.T @ H @ self._rotation
+        self.b = (moments.b[:, 1:] - moments.b[:, :1] * self._means) @ self._rotation
+        self.x = pooled.theta[:, 1:] / scale**2 @ self._rotation
+        self._members = (self._groups[:, None] == np.arange(design.n_groups)).astype(np.float64)
+
+    def times(self, x: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+        return x @ self._H + x * strengths.take(self._groups, axis=1)
+
+    def diagonal(self, strengths: np.ndarray) -> np.ndarray:
+        return np.maximum(self._H.diagonal(), 0) + strengths.take(self._groups, axis=1)
+
+    def matrix(self, strengths: np.ndarray) -> np.ndarray:
+        return self._H + np.diag(strengths[self._groups])
+
+    def objective(self, strengths: np.ndarray) -> np.ndarray:
+        return self.problem.squares - np.vecdot(self.x, 2 * self.b - self.times(self.x, strengths))
+
+    def dof(self, strengths: np.ndarray) -> np.ndarray:
+        """Σ s/(s + strength), where s is the group's spectrum as the others leave it at their pooled strengths."""
+        return np.column_stack([1 / (s + own[:, None]) @ s for s, own in zip(self._spectra, strengths.T, strict=True)])
+
+    def squares(self, strengths: np.ndarray) -> np.ndarray:
+        return self.x**2 @ self._members
+
+    def theta(self, strengths: np.ndarray) -> np.ndarray:
+        coef = self.x @ self._rotation.T
+        return np.column_stack([self._mean_response - coef @ self._means, coef])
+
+
+class _ByRows(Together):
+    """x is the residuals, in the eigenvectors of the pooled K."""
+
+    problem: Wide
+
+    def __init__(self, problem: Wide, pooled: Estimate) -> None:
+        require_memory(16 * len(pooled.strengths) * len(problem.A) ** 2, "A kernel for each group of features")
+        values, self._rotation = np.linalg.eigh(np.tensordot(1 / pooled.strengths, problem.kernels, 1))
+        self.problem, self._kernels = problem, self._rotation.T @ problem.kernels @ self._rotation
+        self._diagonals = np.maximum(self._kernels.diagonal(axis1=1, axis2=2), 0)
+        self.b = problem.z @ self._rotation
+        self.x = self.b / (1 + np.maximum(values, 0))
+
+    def times(self, x: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+        return sum(((x / own[:, None]) @ kernel for kernel, own in zip(self._kernels, strengths.T, strict=True)), x)
+
+    def diagonal(self, strengths: np.ndarray) -> np.ndarray:
+        return 1 + (1 / strengths) @ self._diagonals
+
+    def matrix(self, strengths: np.ndarray) -> np.ndarray:
+        return np.eye(self.x.shape[1]) + np.tensordot(1 / strengths, self._kernels, 1)
+
+    def objective(self, strengths: np.ndarray) -> np.ndarray:
+        return np.vecdot(self.x, self.b)
+
+    def dof(self, strengths: np.ndarray) -> np.ndarray:
+        """trace(K⁻¹K_g)/strength, with each matrix taken as its diagonal."""
+        return 1 / self.diagonal(strengths) @ self._diagonals.T / strengths
+
+    def squares(self, strengths: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.vecdot(self.x @ kernel, self.x) for kernel in self._kernels]).clip(0) / strengths**2
+
+    def theta(self, strengths: np.ndarray) -> np.ndarray:
+        return self.problem.theta(self.x @ self._rotation.T, strengths)
+
+
+def together(problem: Quadratic, pooled: Estimate) -> Together:
+    if isinstance(problem, Wide):
+        return _ByRows(problem, pooled)
+    assert isinstance(problem, Tall)
+    return _ByWeights(problem, pooled)

@@ -1,0 +1,1 @@
+"""The calls that choose among engines: options in, a `Sweep` out."""

@@ -1,0 +1,1 @@
+"""`--terms`: lines, curves, seasons, levels and pairs, each with a strength of its own."""

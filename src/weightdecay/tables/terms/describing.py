@@ -1,0 +1,127 @@
+"""Names, sizes and pictures for the terms of a fitted model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from weightdecay.engines.banded.fit import Fit
+from weightdecay.engines.banded.quadratic.problem import Optimum
+from weightdecay.results.effects import Effect, Picture, Scale
+from weightdecay.tables.columns.axes import Axis, Cycle, Gap, Knots, Levels
+from weightdecay.tables.columns.date import Date
+from weightdecay.tables.columns.encoder import Encoder
+from weightdecay.tables.columns.number import Boolean
+from weightdecay.tables.columns.term import Locator, looked_up, size_of
+from weightdecay.tables.terms.pieces import Piece, Structure
+from weightdecay.tables.terms.priors import YEAR
+
+_DRAWN, _DRAWN_PAIRS = 24, 6
+_SHOWN_LEVELS = 16
+_SEASONS = {YEAR: "time of year", 7.0: "day of the week", 1.0: "time of day"}
+_WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")  # from the first day of 1970
+_MONTHS = {0: "Jan", 59: "Mar", 120: "May", 181: "Jul", 243: "Sep", 304: "Nov"}  # by their first day
+
+
+def name_of(axis: Axis) -> str:
+    if isinstance(axis, Cycle):
+        return f"{axis.column} ({_SEASONS[axis.period]})"
+    return f"{axis.column} (missing)" if isinstance(axis, Gap) else axis.column
+
+
+def group_labels(structure: Structure) -> list[str]:
+    return [
+        f"{' × '.join(map(name_of, piece.axes))}: {part.kind}" for piece in structure.pieces for part in piece.parts
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class _Sized:
+    piece: Piece
+    weights: slice
+    table: np.ndarray  # (outputs, cells), less its mean over the rows
+    shares: np.ndarray
+    importance: float
+
+
+@dataclass(frozen=True, eq=False)
+class Describer:
+    encoder: Encoder
+    locate: Locator  # on a sample of the rows
+    structure: Structure
+    fit: Fit
+
+    def effects(self, theta: np.ndarray, outputs: slice, multiplier: float) -> list[Effect]:
+        """For some of the outputs of θ, which is the fit at this multiplier."""
+        strengths, structure = multiplier * self.fit.strengths, self.structure
+        optima = [problem.optimum(strengths) for problem in self.fit.problems]
+        dof = structure.by_piece(np.mean([optimum.dof() for optimum in optima], axis=0))
+        decays = structure.by_piece(strengths / self.fit.weight)
+        runs = list(structure.design.runs())[1:]
+        sized = [self._sized(piece, run[1], theta[outputs]) for piece, run in zip(structure.pieces, runs, strict=True)]
+        found, room = [], {1: _DRAWN, 2: _DRAWN_PAIRS}
+        for index in np.argsort([-each.importance for each in sized], kind="stable"):
+            own, piece = sized[index], sized[index].piece
+            room[len(piece.axes)] -= 1
+            band = (optima[0], self.fit.noise[outputs][0]) if len(own.table) == len(piece.axes) == 1 else None
+            picture = self._picture(own, band) if room[len(piece.axes)] >= 0 else None
+            name, kind = " × ".join(map(name_of, piece.axes)), " + ".join(part.kind for part in piece.parts)
+            found.append(
+                Effect(name, kind, own.importance, tuple(decays[index].tolist()), max(dof[index].sum(), 0), picture)
+            )
+        return found
+
+    def _sized(self, piece: Piece, weights: slice, theta: np.ndarray) -> _Sized:
+        basis, cells = piece.basis, self.locate(piece.axes)
+        table = theta[:, weights] if isinstance(basis, int) else theta[:, weights] @ basis.T
+        by_row = looked_up(cells, table.T)
+        shares = np.bincount(cells.touched.ravel(), cells.share.ravel(), size_of(piece.axes)) / len(by_row)
+        if piece.n_levels:
+            counts = np.array(self.encoder.categories[self.encoder.places[piece.axes[0].column]].counts)
+            shares = counts / counts.sum()
+        return _Sized(piece, weights, table - (table @ shares)[:, None], shares, by_row.var(axis=0).mean() ** 0.5)
+
+    def _picture(self, own: _Sized, band: tuple[Optimum, float] | None) -> Picture:
+        axes, shown, remark = own.piece.axes, np.arange(own.table.shape[1]), ""
+        scales = tuple(map(self._scale, axes))
+        if own.piece.n_levels:
+            sizes = np.abs(own.table).max(axis=0) * own.shares**0.5
+            shown = np.argsort(-sizes, kind="stable")[:_SHOWN_LEVELS]
+            shown = shown[own.table[0, shown].argsort(kind="stable")]
+            remark = f"{len(shown)} of {len(sizes):,} levels" if len(shown) < len(sizes) else ""
+            scales = (_labelled(axes[0].column, self._levels(axes[0], shown.tolist())),)
+        se = None if band is None else self._standard_errors(own, shown, *band)
+        return Picture(scales, own.table[:, shown], se, own.shares[shown], remark)
+
+    def _standard_errors(self, own: _Sized, shown: np.ndarray, optimum: Optimum, noise: float) -> np.ndarray:
+        """Of each cell against the average row, from the weights' posterior covariance noise·Σ."""
+        contrasts, basis = np.tile(-own.shares, (len(shown), 1)), own.piece.basis
+        contrasts[np.arange(len(shown)), shown] += 1
+        rows = np.zeros((len(shown), self.structure.design.n_weights))
+        rows[:, own.weights] = contrasts if isinstance(basis, int) else contrasts @ basis
+        return np.sqrt(noise * np.vecdot(rows, optimum.solve(rows)).clip(0))
+
+    def _levels(self, axis: Axis, positions: list[int]) -> list[str]:
+        levels = self.encoder.categories[self.encoder.places[axis.column]].levels
+        return [levels[position] or "(empty)" for position in positions]
+
+    def _scale(self, axis: Axis) -> Scale:
+        name, column = name_of(axis), self.encoder.columns[self.encoder.places[axis.column]]
+        if isinstance(axis, Knots):
+            if isinstance(column, Boolean) and axis.size == 2:
+                return _labelled(name, ["false", "true"])
+            return Scale(name, np.array(axis.knots), is_date=isinstance(column, Date))
+        if isinstance(axis, Cycle):
+            return Scale(name, np.linspace(0, axis.period, axis.size), _season_ticks(axis.period))
+        if isinstance(axis, Levels):
+            return _labelled(name, [*self._levels(axis, list(axis.levels)), "(other)"])
+        return _labelled(name, ["filled", "empty"])
+
+
+def _season_ticks(period: float) -> dict[float, str]:
+    if period == 1:
+        return {hour / 24: f"{hour}:00" for hour in range(0, 25, 6)}
+    return {float(day): label for day, label in (_MONTHS.items() if period == YEAR else enumerate(_WEEKDAYS))}
+
+
+def _labelled(name: str, labels: list[str]) -> Scale:
+    return Scale(name, np.arange(len(labels)), dict(enumerate(labels)), is_discrete=True)
