@@ -14,6 +14,7 @@ class Scale:
     ticks: dict[float, str] = field(default_factory=dict)  # where the points are not plain numbers
     is_date: bool = False  # the points are days since 1970
     is_discrete: bool = False
+    rows: np.ndarray | None = None  # the values of some
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Effect:
     name: str
     kind: str
     importance: float  # the standard deviation, over the rows, of what it adds to η
-    decays: tuple[float, ...]  # of its line and its curve, or just one
+    decays: dict[str, float]  # by part: a curve may have a line and a detail beside it
     dof: float
     picture: Picture | None  # for the most important
 

@@ -92,7 +92,7 @@ def _figures(family: Likelihood, scores: Scores, index: int) -> dict[str, str]:
         return spell(values[index]) + ("" if se is None else f" ± {spell(se[index])}")
 
     assert scores.baseline is not None
-    as_loss = _with_decimals_of(scores.loss[index])
+    as_loss = with_decimals_of(scores.loss[index])
     found = {family.error_name: with_error(scores.loss, scores.se, as_loss)}
     found[f"{family.error_name} without features"] = as_loss(scores.baseline)
     if scores.classes is None:
@@ -102,11 +102,11 @@ def _figures(family: Likelihood, scores: Scores, index: int) -> dict[str, str]:
             found[name] = with_error(metric.values, metric.se, _percent)
             found["base rate"] = " ± ".join(map(_percent, scores.classes.base_rate))
         else:
-            found[name.upper()] = with_error(metric.values, metric.se, _with_decimals_of(metric.values[index]))
+            found[name.upper()] = with_error(metric.values, metric.se, with_decimals_of(metric.values[index]))
     return found
 
 
-def _with_decimals_of(value: float) -> Callable[[float], str]:
+def with_decimals_of(value: float) -> Callable[[float], str]:
     """As many as give `value` four significant digits."""
     if not 1e-4 <= value < 1e12:
         return figure

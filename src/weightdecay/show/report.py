@@ -113,7 +113,7 @@ def _with_terms(sweep: Sweep, target: int, effects: Effects) -> dict[str, Any]:
     fit = [panels.predictions, panels.residuals] if sample is not None and drawn else []
     return {
         "name": effects.target,
-        "table": term_tables.terms_table(effects, family, _COLUMN_ROWS, 80),
+        "table": term_tables.terms_table(effects, family, _COLUMN_ROWS, 80, by_part=True),
         "columns": [_picture(terms.term, effects, each, family) for each in drawn if each.kind != "pair"],
         "pairs": [_picture(terms.term, effects, each, family) for each in drawn if each.kind == "pair"],
         "undrawn": len(effects.terms) - len(drawn),

@@ -68,7 +68,7 @@ def screen(sweep: Sweep, origin: Origin) -> str:
 
 
 def _terms(effects: Effects, family: Family, most: int) -> str:
-    table, more = aligned(term_tables.terms_table(effects, family, most, 30)), len(effects.terms) - most
+    table, more = aligned(term_tables.terms_table(effects, family, most, 38)), len(effects.terms) - most
     return table + (f"\n  ({counted(more, 'more term')} in the report)" if more > 0 else "")
 
 

@@ -75,7 +75,8 @@ def _curve(ax: Axes, picture: Picture, values: np.ndarray) -> list[Line2D]:
     ]
     low, high = ax.get_ylim()
     ax.set_ylim(low - 0.16 * (high - low), high)
-    _spread(ax, scale.points, picture.shares, x)
+    ax.set_xlim(ax.get_xlim())  # what lies in a far end stays out
+    _spread(ax, scale, picture.shares, x)
     _place_ticks(ax.xaxis, scale, x[0], x[-1])
     style.literal(ax.set_xlabel(style.short(scale.name, 50), fontsize=9))
     return lines
@@ -87,28 +88,28 @@ def _without_far_ends(points: np.ndarray, shares: np.ndarray) -> slice:
     return slice(first, len(points) - last) if len(points) > 4 else slice(None)
 
 
-def _spread(ax: Axes, points: np.ndarray, shares: np.ndarray, shown: np.ndarray) -> None:
+def _spread(ax: Axes, scale: Scale, shares: np.ndarray, shown: np.ndarray) -> None:
     """Where the rows lie, as a low histogram along the bottom."""
-    edges = np.concatenate([points[:1], (points[1:] + points[:-1]) / 2, points[-1:]])
     where: dict[str, Any] = {"color": style.GREY, "alpha": 0.45, "transform": ax.get_xaxis_transform()}
-    if len(points) <= 13:
-        ax.vlines(points, 0, 0.13 * shares / shares.max(), linewidth=4, **where)
+    if scale.rows is None or len(np.unique(scale.rows)) <= len(shares):
+        ax.vlines(scale.points, 0, 0.13 * shares / shares.max(), linewidth=min(100 / len(shares), 5), **where)
         return
-    even = np.linspace(shown[0], shown[-1], 41)
-    heights = np.diff(np.interp(even, edges, np.append(0, shares.cumsum())))
-    ax.stairs(0.13 * heights / heights.max(), even, fill=True, **where)
+    heights, edges = np.histogram(scale.rows, 40, (shown[0], shown[-1]))
+    ax.stairs(0.13 * heights / max(heights.max(), 1), edges, fill=True, **where)
 
 
 def _place_ticks(axis: Axis, scale: Scale, low: float, high: float) -> None:
     if scale.ticks:
         axis.set_ticks(list(scale.ticks), list(scale.ticks.values()))
     elif scale.is_date:
-        ticks = np.linspace(low, high, 4)
+        ticks = low + (high - low) * np.array([0.05, 0.48, 0.91])
         axis.set_ticks(ticks, [_spelt(scale, tick) for tick in ticks])
     else:
         is_whole = bool((scale.points == scale.points.round()).all())
         axis.set(
-            major_locator=ticker.MaxNLocator(5, integer=is_whole),
+            major_locator=ticker.MaxNLocator(
+                5, integer=is_whole, steps=[1, 2, 5], prune="upper" if high >= 1e5 else None
+            ),
             major_formatter=ticker.FuncFormatter(lambda value, _: _spelt(scale, value)),
         )
 

@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 
 from weightdecay.base.devices import Array
-from weightdecay.data.source import Chunk
+from weightdecay.data.rowsets import RowSet
+from weightdecay.data.source import BlockSums, Chunk, Source
 from weightdecay.engines.banded.baseline import Baseline
 from weightdecay.engines.banded.design import Design
 from weightdecay.engines.banded.evidence import Effort, maximize
 from weightdecay.engines.banded.fit import Fit
 from weightdecay.engines.banded.quadratic.problem import Optimum, Quadratic, Working
-from weightdecay.engines.banded.rows import Rows, weights_of
+from weightdecay.engines.banded.rows import Rows, moments_job, weights_of
 from weightdecay.families.family import Family
 from weightdecay.families.gaussian import LOG_GAUSSIAN, LogGaussian
 
@@ -45,10 +46,23 @@ def centred_problem(rows: Rows, family: Family, centre: np.ndarray) -> Quadratic
     return rows.quadratics(partial(_linearize, family, centre), len(centre))[0][0]
 
 
+def moments_by_block(
+    source: Source, blocks: list[RowSet], design: Design, family: Family, centre: np.ndarray
+) -> BlockSums:
+    """One pass serves every training set that is a union of the blocks."""
+    jobs = [moments_job(design, partial(_linearize, family, centre), len(centre), block) for block in blocks]
+    return BlockSums([None if found is None else found[0][0] for found in source.run(jobs)])
+
+
 def fit_least_squares(
-    rows: Rows, family: Family, baseline: Baseline, centre: np.ndarray, strengths: np.ndarray | None, effort: Effort
+    rows: Rows,
+    problem: Quadratic,
+    family: Family,
+    baseline: Baseline,
+    centre: np.ndarray,
+    strengths: np.ndarray | None,
+    effort: Effort,
 ) -> LeastSquaresFit:
-    problem = centred_problem(rows, family, centre)
     found = maximize([problem], strengths, partial(noise_of, problem.squares, baseline.n_rows), baseline.n_rows, effort)
     return LeastSquaresFit(
         rows=rows,

@@ -10,6 +10,7 @@ import numpy as np
 from weightdecay.base.devices import Array
 from weightdecay.base.errors import InputError
 from weightdecay.base.machine import require_memory
+from weightdecay.data.rowsets import RowSet
 from weightdecay.data.source import ArraySource, Chunk, Job, Source, total_of
 from weightdecay.data.splits import Subset
 from weightdecay.engines.banded.design import Design
@@ -40,9 +41,7 @@ class Rows:
         return self._run(work, n_sums)
 
     def _run(self, work: Work, n_sums: int) -> Any:
-        filled, encoded = self.design.filled, partial(_encoded, self.design.encode, work)
-        chunk_rows = max(_CHUNK_CELLS // (filled + 4 * n_sums), 256)
-        return self.source.run([Job(encoded, chunk_rows, self.subset.rows, _ENCODING * (filled + n_sums))])[0]
+        return self.source.run([_job(self.design, work, n_sums, self.subset.rows)])[0]
 
     @cached_property
     def _held(self) -> list[tuple[Chunk, Array]] | None:
@@ -51,11 +50,8 @@ class Rows:
         return self._run(_kept, 1) or [] if is_few else None
 
     def quadratics(self, linearize: Linearize, n_outputs: int) -> tuple[list[Quadratic], np.ndarray]:
-        design, n_rows = self.design, self.subset.count
-        size = design.n_weights - design.n_levels
-        is_wide = size > _WIDE * n_rows and not design.n_levels
-        _require_room(n_rows, size, is_wide)
-        if not is_wide:
+        design = self.design
+        if not is_wide(design, self.subset.count):
             moments, sums = self.total(partial(_moments, design, linearize), n_outputs)
             return [Tall(design, each) for each in moments], sums
         parts, sums = self.total(partial(_columns, design, linearize), n_outputs)
@@ -63,11 +59,24 @@ class Rows:
         return [Wide(design, Z, Working(*map(np.hstack, zip(*each, strict=True)))) for each in by_problem], sums
 
 
-def _require_room(n_rows: int, size: int, is_wide: bool) -> None:
-    side, job = n_rows if is_wide else size, f"Learning strengths for {size:,} weights from {n_rows:,} rows"
+def _job(design: Design, work: Work, n_sums: int, rows: RowSet) -> Job:
+    chunk_rows = max(_CHUNK_CELLS // (design.filled + 4 * n_sums), 256)
+    return Job(partial(_encoded, design.encode, work), chunk_rows, rows, _ENCODING * (design.filled + n_sums))
+
+
+def moments_job(design: Design, linearize: Linearize, n_outputs: int, rows: RowSet) -> Job:
+    return _job(design, partial(_moments, design, linearize), n_outputs, rows)
+
+
+def is_wide(design: Design, n_rows: int) -> bool:
+    """Whether products of rows are the smaller form. A problem that is too large in either is refused."""
+    size = design.n_weights - design.n_levels
+    by_rows = size > _WIDE * n_rows and not design.n_levels
+    side, job = n_rows if by_rows else size, f"Learning strengths for {size:,} weights from {n_rows:,} rows"
     if side > MAX_SIDE:
         raise InputError(f"{job} needs a matrix of side {side:,}, and the limit is {MAX_SIDE:,}. Use fewer columns.")
     require_memory(8 * side * (4 * side + 4 * size), job)
+    return by_rows
 
 
 def _encoded(encode: Callable[[Array], Array], work: Work, chunk: Chunk) -> Any:

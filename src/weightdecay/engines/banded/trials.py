@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,15 +16,17 @@ from weightdecay.base.text import counted
 from weightdecay.base.threads import ahead_in_threads, single_threaded_blas, thread_count
 from weightdecay.data.inputs import describe
 from weightdecay.data.rowsets import Everything, as_array
-from weightdecay.data.source import ArraySource, Chunk, Job, Source
+from weightdecay.data.source import ArraySource, BlockSums, Chunk, Job, Source
 from weightdecay.data.splits import Folds, Subset, require_few_folds, require_two_rows
 from weightdecay.engines.banded.baseline import Baseline
 from weightdecay.engines.banded.design import Design
 from weightdecay.engines.banded.evidence import Effort
 from weightdecay.engines.banded.fit import Fit, Model
 from weightdecay.engines.banded.generalized import fit_generalized
-from weightdecay.engines.banded.least_squares import fit_least_squares
-from weightdecay.engines.banded.rows import Rows
+from weightdecay.engines.banded.least_squares import centred_problem, fit_least_squares, moments_by_block
+from weightdecay.engines.banded.quadratic.problem import Quadratic
+from weightdecay.engines.banded.quadratic.tall import Tall
+from weightdecay.engines.banded.rows import Rows, is_wide
 from weightdecay.families.family import Family
 from weightdecay.families.likelihood import Likelihood, offsets
 from weightdecay.results.consumers import Sample
@@ -33,6 +35,17 @@ from weightdecay.results.scorecard import Grader, Scorecard, rare_class_note
 
 Result = TypeVar("Result")
 _CHUNK_ROWS = 2**14
+_SHARED_CELLS = 2**25
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """Least-squares moments of each block of rows, for a design that no target has shaped."""
+
+    encode: Any
+    family: Family
+    centre: np.ndarray
+    blocks: BlockSums
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +57,7 @@ class Trial:
     baseline: Baseline
     test: tuple[Source, Subset] | None
     is_final: bool  # it has all the rows
+    shared: Shared | None = None
 
     def fit(
         self,
@@ -58,7 +72,16 @@ class Trial:
         rows, centre = Rows(self.source, self.train, design), self.baseline.intercept(family) * fit_intercept
         if isinstance(family, Likelihood):
             return fit_generalized(rows, family, self.baseline, centre, strengths, effort, guide)
-        return fit_least_squares(rows, family, self.baseline, centre, strengths, effort)
+        problem, centre = self.least_squares(rows, family, centre)
+        return fit_least_squares(rows, problem, family, self.baseline, centre, strengths, effort)
+
+    def least_squares(self, rows: Rows, family: Family, centre: np.ndarray) -> tuple[Quadratic, np.ndarray]:
+        """And what was taken off its targets."""
+        shared = self.shared
+        if shared is None or shared.encode is not rows.design.encode or shared.family is not family:
+            return centred_problem(rows, family, centre), centre
+        assert self.train.blocks is not None
+        return Tall(rows.design, shared.blocks.union(self.train.blocks)), shared.centre
 
     def trains_on(self, numbers: np.ndarray) -> np.ndarray:
         return np.isin(numbers, as_array(self.train.rows.within(0, self.source.n_rows)), kind="table")
@@ -88,7 +111,9 @@ class Trials:
         splits = scheme.splits if isinstance(scheme, Folds) else []
         require_few_folds(len(splits))
         self.source, self.scheme, self.family, self._callback = source, scheme, family, callback
-        everything = Subset(Everything(), source.n_rows)
+        everything = Subset(
+            Everything(), source.n_rows, np.ones(len(scheme.blocks), np.bool_) if isinstance(scheme, Folds) else None
+        )
         sets = [everything, *(split.train for split in splits)]
         whole, *baselines = source.run([Job(partial(Baseline.of, family), _CHUNK_ROWS, s.rows, 100) for s in sets])
         if whole is None:
@@ -102,6 +127,18 @@ class Trials:
             if baseline is not None and baseline.can_be_fitted(family)
         ]
         self._n_skipped = len(sets) - len(self.all)
+
+    def share(self, design: Design, family: Family) -> None:
+        """Where the folds allow it, one pass gives every trial its moments, until the next call."""
+        shared, scheme, size = None, self.scheme, design.n_weights - design.n_levels
+        can_share = all(each.train.blocks is not None and not is_wide(design, each.train.count) for each in self.all)
+        if isinstance(scheme, Folds) and can_share and len(scheme.blocks) * size**2 <= _SHARED_CELLS:
+            is_own = not isinstance(self.family, Likelihood)
+            centre = self.all[0].baseline.intercept(family) if is_own else np.zeros(self.source.n_targets)
+            shared = Shared(
+                design.encode, family, centre, moments_by_block(self.source, scheme.blocks, design, family, centre)
+            )
+        self.all = [replace(trial, shared=shared) for trial in self.all]
 
     def grader(self, family: Family, sample: Sample | None = None) -> Grader:
         n_rows = self.scheme.n_rows if isinstance(self.scheme, Source) else self.source.n_rows

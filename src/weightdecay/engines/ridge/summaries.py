@@ -17,6 +17,7 @@ from weightdecay.engines.ridge.moments import Moments, Triangle
 from weightdecay.results.consumers import Consumers
 
 MAX_SIDE = 30_000  # the smaller of rows and features
+_SPARSE_WORK = 2**23  # for a chunk of sparse rows, whose dense moments cost the same however few they are
 _SQUARES_HELD = 7  # matrices of that side, at the peak of an eigendecomposition
 
 
@@ -48,6 +49,9 @@ class Summaries:
         self.source, self.options, self.consumers, self._blocks = source, options, consumers, blocks
         self.all_rows = Subset(Everything(), source.n_rows, np.ones(len(blocks), np.bool_))
         self.chunk_rows = summary_rows(source.n_features, source.n_targets)
+        self._moment_rows = max(
+            self.chunk_rows, _SPARSE_WORK // (source.row_cost + 10 * source.n_targets) * source.is_sparse
+        )
 
     def is_wide(self, n_rows: int) -> bool:
         return self.source.n_features >= max(n_rows - self.options.fit_intercept, 1)
@@ -68,7 +72,7 @@ class Summaries:
     def block_summaries(self) -> list[Any]:
         """Each block's moments and the rows that consumers want, or None where it has no weight."""
         work = partial(_moments_and_wanted_rows, self.consumers if len(self._blocks) > 1 else None)
-        return list(self.source.run([Job(work, self.chunk_rows, block) for block in self._blocks]))
+        return list(self.source.run([Job(work, self._moment_rows, block) for block in self._blocks]))
 
     @cached_property
     def _block_moments(self) -> BlockSums:

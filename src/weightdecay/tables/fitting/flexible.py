@@ -9,6 +9,7 @@ from weightdecay.data.scaling import Options
 from weightdecay.data.source import Chunk, StreamSource
 from weightdecay.engines.banded.outcome import Outcome, default_multipliers, make_sweep, outcome_of
 from weightdecay.engines.banded.trials import Trial, Trials
+from weightdecay.families.gaussian import GAUSSIAN
 from weightdecay.families.likelihood import Likelihood
 from weightdecay.results.choice import Choice
 from weightdecay.results.effects import Effects
@@ -67,7 +68,10 @@ def fit_terms(study: Study, plan: Plan, terms: str, choice: Choice) -> Fitted:
     assert sweep.best_index is not None and sweep.lowest_index is not None
     model, lowest = sweep.model(), sweep.model(multipliers[sweep.lowest_index])
 
-    describer, theta = Describer(encoder, catalogue.locate, structure, fit), models.theta(sweep.best_index)
+    describer, theta = (
+        Describer(encoder, catalogue.values, catalogue.locate, structure, fit),
+        models.theta(sweep.best_index),
+    )
     effects = []
     for place, name in enumerate(model.targets[:_DESCRIBED_TARGETS]):
         outputs = slice(None) if len(model.targets) == 1 else slice(place, place + 1)
@@ -94,6 +98,7 @@ def sweep_by_levels(study: Study, plan: Plan) -> tuple[Sweep, np.ndarray]:
     prepared, (trials, catalogue, _) = study.prepared, _set_up(study, plan)
     encoder, family = catalogue.encoder, trials.family
     structure, grader = Structure.of(encoder, catalogue.lines()), trials.grader(family, study.sample)
+    trials.share(structure.design, GAUSSIAN)
     whole = trials.all[0].fit(linear_design(trials.all[0], structure, plan.standardize), family, EFFORT)
     weight, decays = whole.baseline.weight, plan.decays
     if decays is None:

@@ -35,11 +35,11 @@ class TableFit:
     def terms(self) -> pd.DataFrame:
         """A row for each term, the most important first. A linear model has none."""
         rows = [
-            (effects.target, term.name, term.kind, term.importance, list(term.decays), term.dof)
+            (effects.target, term.name, term.kind, term.importance, term.decays[term.kind], term.dof, term.decays)
             for effects in self.origin.effects
             for term in effects.terms
         ]
-        return pd.DataFrame(rows, columns=["target", "term", "kind", "importance", "decays", "dof"])
+        return pd.DataFrame(rows, columns=["target", "term", "kind", "importance", "decay", "dof", "decay_by_part"])
 
     def files(self) -> dict[str, bytes]:
         from weightdecay.show.report import render

@@ -16,10 +16,11 @@ from weightdecay.tables.read.names import name_key
 from weightdecay.tables.terms.pieces import Part, Piece
 from weightdecay.tables.terms.priors import Shapes, knots_of, levels_of, seasons_of
 
-_CURVE_ROUGHNESS, _PAIR_ROUGHNESS = 2.0, 1.5
+_CURVE_ROUGHNESS, _PAIR_ROUGHNESS = 2.0, 1.25
 _FEWEST_KNOTS, _MOST_KNOTS, _ALL_KNOTS = 4, 96, 1100  # for one curve, and for all of them
 _LEVEL_CELLS = 2**25  # the largest column's levels times the other weights
 _YEAR_STEPS = 24
+_BROAD_SHAPES = 6
 _COARSE, _FINE = 8, 24  # cells along a pair's side
 _LONG_TAIL = 4  # standard deviations
 
@@ -119,10 +120,17 @@ class Catalogue:
         return Part("line", ((knots - middle - offset) / (spread or np.ptp(knots)))[:, None])
 
     def _smooth(self, axis: Axis, kind: str) -> tuple[Part, ...]:
-        """Scaled so that weights of variance 1 give a curve of variance 1."""
+        """Scaled so that weights of variance 1 give a curve of variance 1.
+
+        The finer shapes get a strength of their own, so that a curve is only as rough as the rows demand.
+        """
         shapes = Shapes.of(axis, self.locate((axis,)), _CURVE_ROUGHNESS)
         sizes = shapes.sizes / np.linalg.norm(shapes.sizes)
-        return (Part(kind, shapes.values * sizes, sizes**2),) if sizes.size else ()
+        basis, variances = shapes.values * sizes, sizes**2
+        if sizes.size < 2 * _BROAD_SHAPES:
+            return (Part(kind, basis, variances),) if sizes.size else ()
+        broad, rest = slice(_BROAD_SHAPES), slice(_BROAD_SHAPES, None)
+        return Part(kind, basis[:, broad], variances[broad]), Part("detail", basis[:, rest], variances[rest])
 
     def sides(self, names: list[str]) -> list[Side]:
         return [side for column in self._columns if column.name in names for side in self._sides_of(column)]

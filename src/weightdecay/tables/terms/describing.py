@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weightdecay.base.text import figure
 from weightdecay.engines.banded.fit import Fit
 from weightdecay.engines.banded.quadratic.problem import Optimum
 from weightdecay.results.effects import Effect, Picture, Scale
@@ -19,6 +20,7 @@ _DRAWN, _DRAWN_PAIRS = 24, 6
 _SHOWN_LEVELS = 16
 _SEASONS = {YEAR: "time of year", 7.0: "day of the week", 1.0: "time of day"}
 _WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")  # from the first day of 1970
+_FROM_MONDAY = np.roll(np.arange(7), -4)
 _MONTHS = {0: "Jan", 59: "Mar", 120: "May", 181: "Jul", 243: "Sep", 304: "Nov"}  # by their first day
 
 
@@ -46,7 +48,8 @@ class _Sized:
 @dataclass(frozen=True, eq=False)
 class Describer:
     encoder: Encoder
-    locate: Locator  # on a sample of the rows
+    values: np.ndarray  # of a sample of the rows
+    locate: Locator  # on those
     structure: Structure
     fit: Fit
 
@@ -64,10 +67,9 @@ class Describer:
             room[len(piece.axes)] -= 1
             band = (optima[0], self.fit.noise[outputs][0]) if len(own.table) == len(piece.axes) == 1 else None
             picture = self._picture(own, band) if room[len(piece.axes)] >= 0 else None
-            name, kind = " × ".join(map(name_of, piece.axes)), " + ".join(part.kind for part in piece.parts)
-            found.append(
-                Effect(name, kind, own.importance, tuple(decays[index].tolist()), max(dof[index].sum(), 0), picture)
-            )
+            by_part = dict(zip((part.kind for part in piece.parts), decays[index].tolist(), strict=True))
+            name, kind = " × ".join(map(name_of, piece.axes)), [each for each in by_part if each != "detail"][-1]
+            found.append(Effect(name, kind, own.importance, by_part, max(float(dof[index].sum()), 0), picture))
         return found
 
     def _sized(self, piece: Piece, weights: slice, theta: np.ndarray) -> _Sized:
@@ -89,6 +91,9 @@ class Describer:
             shown = shown[own.table[0, shown].argsort(kind="stable")]
             remark = f"{len(shown)} of {len(sizes):,} levels" if len(shown) < len(sizes) else ""
             scales = (_labelled(axes[0].column, self._levels(axes[0], shown.tolist())),)
+        elif len(axes) == 1 and _is_weekly(axes[0]):
+            shown = _FROM_MONDAY[::-1]
+            scales = (_labelled(scales[0].name, [_WEEKDAYS[day] for day in shown]),)
         se = None if band is None else self._standard_errors(own, shown, *band)
         return Picture(scales, own.table[:, shown], se, own.shares[shown], remark)
 
@@ -107,14 +112,19 @@ class Describer:
     def _scale(self, axis: Axis) -> Scale:
         name, column = name_of(axis), self.encoder.columns[self.encoder.places[axis.column]]
         if isinstance(axis, Knots):
-            if isinstance(column, Boolean) and axis.size == 2:
-                return _labelled(name, ["false", "true"])
-            return Scale(name, np.array(axis.knots), is_date=isinstance(column, Date))
+            if axis.size == 2 and not isinstance(column, Date):
+                return _labelled(name, ["false", "true"] if isinstance(column, Boolean) else [*map(figure, axis.knots)])
+            rows = self.values[:, self.encoder.places[axis.column]]
+            return Scale(name, np.array(axis.knots), is_date=isinstance(column, Date), rows=rows[~np.isnan(rows)])
         if isinstance(axis, Cycle):
             return Scale(name, np.linspace(0, axis.period, axis.size), _season_ticks(axis.period))
         if isinstance(axis, Levels):
             return _labelled(name, [*self._levels(axis, list(axis.levels)), "(other)"])
         return _labelled(name, ["filled", "empty"])
+
+
+def _is_weekly(axis: Axis) -> bool:
+    return isinstance(axis, Cycle) and axis.whole_days
 
 
 def _season_ticks(period: float) -> dict[float, str]:

@@ -19,7 +19,7 @@ from weightdecay.tables.terms.catalogue import Catalogue, Side
 from weightdecay.tables.terms.pairs import FIRST_WIDTH, Pair, Screen, widened
 from weightdecay.tables.terms.pieces import Part, Piece, Structure
 
-EFFORT = Effort(tolerance=0.5, kinship=0.1)
+EFFORT = Effort(tolerance=2.0, kinship=0.1)
 _FIRST_PAIRS, _LATER_PAIRS = 28, 8
 _PAIR_WEIGHTS = 700
 _PAIRED_COLUMNS = 100  # the most that are screened
@@ -117,7 +117,7 @@ def _residuals(learnt: Learnt, family: Family, rows: Chunk) -> tuple[np.ndarray,
 def _trimmed(piece: Piece, strengths: np.ndarray, curvature: float) -> Piece:
     """A curve without the shapes that its strength shrinks to nothing."""
     curve = piece.parts[-1]
-    if curve.kind != "curve" or curve.basis is None or curve.variances is None:
+    if curve.basis is None or curve.variances is None:
         return piece
     width = max(np.count_nonzero(curve.variances * curvature / strengths[-1] > _FAINT_SHAPE), _FEWEST_SHAPES)
-    return Piece(piece.axes, (*piece.parts[:-1], Part("curve", curve.basis[:, :width])))
+    return Piece(piece.axes, (*piece.parts[:-1], Part(curve.kind, curve.basis[:, :width])))

@@ -9,7 +9,8 @@ from weightdecay.data.source import Chunk
 from weightdecay.engines.banded.outcome import Outcome, outcome_of
 from weightdecay.engines.banded.trials import Trial, Trials
 from weightdecay.families.family import Family
-from weightdecay.families.gaussian import LOG_GAUSSIAN
+from weightdecay.families.gaussian import GAUSSIAN, LOG_GAUSSIAN
+from weightdecay.families.likelihood import Likelihood
 from weightdecay.results.consumers import Sample
 from weightdecay.results.ladder import TERMS, Ladder, Rung
 from weightdecay.results.parts import Scores
@@ -85,6 +86,8 @@ class Climber:
             self._grader(self.trials.family),
         )
 
+        self.trials.share(structure.design, GAUSSIAN)
+
         def work(trial: Trial) -> Outcome:
             fit = trial.fit(linear_design(trial, structure, self.standardize), grader.family, EFFORT)
             return outcome_of(trial, fit, self.multipliers, grader)
@@ -105,6 +108,8 @@ class Climber:
                 return outcome_of(trial, found[1], self.multipliers, grader), found[0]
             return before[0], structure
 
+        if not isinstance(family, Likelihood):
+            self.trials.share(structure.design, family)
         first = self.trials.each(with_curves, n_bytes=n_bytes, stage="Curves")
         curves = self._candidate("curves", structure, [outcome for outcome, _ in first])
         if terms == "curves" or (rival is not None and not curves.loss < rival.loss):

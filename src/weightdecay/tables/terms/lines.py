@@ -6,7 +6,6 @@ import numpy as np
 
 from weightdecay.data.scaling import spread
 from weightdecay.engines.banded.design import Design
-from weightdecay.engines.banded.least_squares import centred_problem
 from weightdecay.engines.banded.rows import Rows
 from weightdecay.engines.banded.trials import Trial
 from weightdecay.families.gaussian import GAUSSIAN
@@ -22,7 +21,9 @@ def linear_design(trial: Trial, structure: Structure, standardize: bool) -> Desi
     design = replace(structure.design, groups=np.zeros_like(structure.design.groups), kinds=np.zeros(1, np.intp))
     if not standardize:
         return replace(design, shape=np.append(0, _units(structure) ** -2.0))
-    problem = centred_problem(Rows(trial.source, trial.train, design), GAUSSIAN, np.zeros(trial.source.n_targets))
+    problem, _ = trial.least_squares(
+        Rows(trial.source, trial.train, design), GAUSSIAN, np.zeros(trial.source.n_targets)
+    )
     weight = problem.totals[0]
     squares = problem.diagonal - problem.totals**2 / weight
     return replace(

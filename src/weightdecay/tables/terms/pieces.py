@@ -13,7 +13,7 @@ from weightdecay.tables.columns.axes import EveryLevel
 from weightdecay.tables.columns.encoder import Encoder
 from weightdecay.tables.columns.term import Axes, Locator, size_of
 
-KINDS = ("line", "curve", "season", "levels", "missing", "pair")
+KINDS = ("line", "curve", "season", "detail", "levels", "missing", "pair")
 MANY_LEVELS = 200  # the largest column of more is solved through its diagonal
 
 
@@ -28,7 +28,7 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Parts over the same cells: a number's line and curve, or else just one."""
+    """Parts over the same cells: a number's line, its curve and the curve's detail, or else just one."""
 
     axes: Axes
     parts: tuple[Part, ...]

@@ -16,6 +16,7 @@ from weightdecay.tables.columns.date import Date
 
 YEAR = 365.2425
 _LEAST_CYCLES = {YEAR: 1.5, 7.0: 3, 1.0: 3}  # in the span, to tell a season from the trend
+_TAILS = 0.5
 _NO_SPREAD = 1e-10  # of the likeliest shape's variance
 
 
@@ -27,7 +28,9 @@ def knots_of(column: Amount, ordered: np.ndarray, most: int) -> Knots:
     if len(values) > most:
         mass = np.minimum(counts, len(ordered) / most)
         middles = mass.cumsum() - mass / 2
-        nearest = np.interp(np.linspace(middles[0], middles[-1], most), middles, np.arange(len(values)))
+        even = np.linspace(0, 1, most)
+        wanted = even + _TAILS * ((1 - np.cos(np.pi * even)) / 2 - even)  # closer at the ends, where values spread out
+        nearest = np.interp(middles[0] + np.ptp(middles) * wanted, middles, np.arange(len(values)))
         values = values[np.round(nearest[1:-1] + 1e-6).astype(np.intp)]
     return Knots(column=column.name, knots=tuple(sorted({*column.range, *values.clip(*column.range).tolist()})))
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from weightdecay.tables.columns.axes import Knots
-from weightdecay.tables.columns.term import Term
+from weightdecay.tables.columns.term import Axes, Term
 from weightdecay.tables.model.model import TableModel
 from weightdecay.tables.terms.pieces import Part, Piece, Structure
 
@@ -23,7 +24,7 @@ def parts_of(structure: Structure, theta: np.ndarray) -> Iterator[tuple[Piece, P
 
 def saved(blank: TableModel, structure: Structure, theta: np.ndarray) -> TableModel:
     """Lines and levels become coefficients, as in a linear model, and all else becomes terms."""
-    encoder, terms = blank.encoder, []
+    encoder, tables = blank.encoder, dict[Axes, Any]()
     coef, intercept = np.zeros((len(theta), encoder.starts[-1])), theta[:, 0].copy()
     for piece, part, table in parts_of(structure, theta):
         axis = piece.axes[0]
@@ -35,9 +36,9 @@ def saved(blank: TableModel, structure: Structure, theta: np.ndarray) -> TableMo
             intercept += table[:, nearest] - slope * axis.knots[nearest]
         elif part.kind == "levels":
             coef[:, features] = table if part.basis is None else table[:, 1:]
-        else:
-            terms.append(Term(piece.axes, table))
-    return replace(blank, coef=coef, intercept=intercept, terms=terms)
+        else:  # a curve and its detail are saved as one
+            tables[piece.axes] = tables.get(piece.axes, 0) + table
+    return replace(blank, coef=coef, intercept=intercept, terms=[Term(*each) for each in tables.items()])
 
 
 @dataclass(frozen=True, eq=False)
