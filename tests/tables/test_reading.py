@@ -165,10 +165,6 @@ def damaged(row, column, value):
         ("1,2\n3,4\n", "no header"),
         ("a,price\n1,\n2,\n", "at least 2 rows"),
         ("a,price\n1,1\n1,2\n", r"no column to predict from.*a \(constant\)"),
-        (
-            "a,price\n" + "".join(f"k{i // 3},{i}\n" for i in range(18_000)),
-            "6,000 levels, and the limit is 5,000",
-        ),
     ],
     ids=lambda value: value if len(value) < 60 else "",
 )

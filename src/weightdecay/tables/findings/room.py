@@ -35,24 +35,30 @@ def room_for_terms(model: TableModel, rows: Chunk, effects: np.ndarray, folds: F
     slopes, curvature = _derivatives(family, rows.Y, eta)
     curvature, slopes = weights * np.maximum(curvature, curvature.mean() / 10), weights * slopes
     Z = _features(model, rows.X, effects, eta, slopes)
-    change, is_tested = np.zeros_like(eta), np.zeros(len(rows), np.bool_)
+    change, fold_of = np.zeros_like(eta), np.full(len(rows), -1)
     scaled, decay = Z * np.sqrt(curvature), _DECAY * curvature.mean() * np.eye(len(Z))
     whole = scaled @ scaled.T + decay
-    for train, test in _splits(rows, folds):
+    for fold, (train, test) in enumerate(_splits(rows, folds)):
         others = scaled[:, ~train]
         change[:, test] = -np.linalg.solve(whole - others @ others.T, Z @ (slopes * train).T).T @ Z[:, test]
-        is_tested |= test
-    if is_tested.sum() < _FEWEST_ROWS // 2:
+        fold_of[test] = fold
+    if (is_tested := fold_of >= 0).sum() < _FEWEST_ROWS // 2:
         return
     losses = (_losses(family, rows.Y, eta + _STEPS[:, None, None] * change) * weights)[:, is_tested]
     before, after = losses[0], losses[np.nan_to_num(losses.mean(axis=1), nan=np.inf).argmin()]
     gain = 1 - family.error(after.mean()) / (family.error(before.mean()) or 1)
-    is_clear = (before - after).mean() > _CLEAR * (before - after).std() / len(after) ** 0.5
+    gains, fold_of = before - after, fold_of[is_tested]
+    by_fold = np.array([gains[fold_of == fold].mean() for fold in np.unique(fold_of)])
+    is_clear = _is_clear(gains) and (folds is None or _is_clear(by_fold))
     if gain >= _WORTH_SAYING and is_clear and before.mean() > 1e-12 * _losses(family, rows.Y, _flat(eta)).mean():
         yield (
             f"Straight lines leave accuracy behind. A quick check suggests that --terms auto would lower the "
             f"{family.error_name} by about {min(max(round(gain * 20), 1) * 5, 95)}%, or more."
         )
+
+
+def _is_clear(gains: np.ndarray) -> bool:
+    return len(gains) > 1 and gains.mean() > _CLEAR * gains.std(ddof=1) / len(gains) ** 0.5
 
 
 def _flat(eta: np.ndarray) -> np.ndarray:
@@ -79,7 +85,7 @@ def _features(
     frequencies = np.arange(1, _WAVES + 1)[:, None]
     table = np.cos(np.pi * frequencies * (np.arange(N_BINS) + 0.5) / N_BINS) / frequencies
     codes = np.vstack([bins.codes, quantile_codes(eta[leading].round(9))])
-    coarse = table[:_PAIR_WAVES, codes].transpose(1, 0, 2)
+    coarse = np.stack([wave.take(codes) for wave in table[:_PAIR_WAVES]], axis=1)
     coarse -= coarse.mean(axis=2, keepdims=True)
 
     first = coarse[:, 0] / (np.linalg.norm(coarse[:, 0], axis=1, keepdims=True) + 1e-9)
@@ -92,8 +98,10 @@ def _features(
     lines = [column.filled(values[:, model.encoder.places[column.name]]) for column in amounts if column]
     straight = np.array([*lines, eta[leading]])  # which the model has already, and the curves may replace
     straight = (straight - straight.mean(axis=1, keepdims=True)) / (straight.std(axis=1, keepdims=True) + 1e-300)
-    waves = table[:, codes[[*bent, -1]]].reshape(-1, n_rows)
-    return np.vstack([np.ones(n_rows), straight.clip(-6, 6), waves, *products])
+    waves = table.take(codes[[*bent, -1]], axis=1).reshape(-1, n_rows)
+    straight = straight.clip(-6, 6)
+    scaled = coarse[[*bent, -1], :2].reshape(-1, n_rows) * straight[-1]  # effects that grow with the prediction
+    return np.vstack([np.ones(n_rows), straight, np.maximum(straight, 1.5), waves, scaled, *products])
 
 
 def _splits(rows: Chunk, folds: Folds | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:

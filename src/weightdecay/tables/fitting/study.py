@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from weightdecay.base.threads import single_threaded_blas
 from weightdecay.data.source import Chunk
 from weightdecay.data.splits import Folds
 from weightdecay.results.consumers import Sample
@@ -55,7 +56,7 @@ class Study:
 
     def with_hint(self, fitted: Fitted, folds: Folds | None) -> Fitted:
         """`folds` are those that keep groups or times apart."""
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), single_threaded_blas():  # its products are too small to share
             hint = tuple(room_for_terms(fitted.lowest, self.rows, fitted.slopes.max(axis=0), folds))
         return replace(fitted, sweep=fitted.sweep.noting(*hint))
 

@@ -44,7 +44,7 @@ class Head:
     classes: list[str] | list[bool] | list[int] | list[float] | None = None
     power: float | None = None
     exposure: str | None = None
-    link: Literal["log"] | None = None
+    log_link: Literal[True] | None = None
     terms: list[SavedTerm] | None = None
     intervals: list[Intervals] | None = None
 
@@ -56,8 +56,8 @@ class Head:
             raise ValueError("classes go with the logistic family, and a power with tweedie")
         if self.classes is not None and not 1 < len(self.classes) == len(set(self.classes)):
             raise ValueError("classes must be two or more, and different")
-        if self.link is not None and self.family != "gaussian":
-            raise ValueError("a link goes with the gaussian family")
+        if self.log_link is not None and self.family != "gaussian":
+            raise ValueError("log_link goes with the gaussian family")
         family = self.loaded_family()
         if isinstance(family, Likelihood) and len(self.targets) != 1:
             raise ValueError(f"the family {self.family!r} has one target")
@@ -72,7 +72,7 @@ class Head:
             raise ValueError("a term of the intervals has one list of numbers")
 
     def loaded_family(self) -> Family:
-        return LOG_GAUSSIAN if self.link else family_named(self.family, self.classes, self.power)
+        return LOG_GAUSSIAN if self.log_link else family_named(self.family, self.classes, self.power)
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ class TableModel:
             classes=None if self.classes is None else self.classes.tolist(),
             power=self.family.power if isinstance(self.family, Tweedie) else None,
             exposure=self.exposure,
-            link="log" if isinstance(self.family, LogGaussian) else None,
+            log_link=True if isinstance(self.family, LogGaussian) else None,
             terms=[SavedTerm.of(term) for term in self.terms] or None,
             intervals=self.intervals,
         )

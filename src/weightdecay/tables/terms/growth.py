@@ -21,7 +21,7 @@ from weightdecay.tables.terms.pieces import Part, Piece, Structure
 
 EFFORT = Effort(tolerance=2.0, kinship=0.1)
 _FIRST_PAIRS, _LATER_PAIRS = 28, 8
-_PAIR_WEIGHTS = 700
+_PAIR_WEIGHTS, _WEIGHTS_PER_ROW = 700, 0.5
 _PAIRED_COLUMNS = 100  # the most that are screened
 _ROWS_PER_GAIN = 5000  # a pair must promise one unit of log likelihood for so many rows, less one unit of doubt
 _IDLE = 0.5  # degrees of freedom
@@ -57,7 +57,7 @@ def fit_pairs(
     if len(sides) < 2 or len(own) < 2:
         return None
     screen, least = Screen(sides, Locator(catalogue.encoder, own.X)), len(own) / _ROWS_PER_GAIN - 1
-    room = min(_PAIR_WEIGHTS, catalogue.room // 2)
+    room = min(_PAIR_WEIGHTS, max(int(_WEIGHTS_PER_ROW * len(own)), _FIRST_PAIRS * FIRST_WIDTH), catalogue.room // 2)
 
     def screened(learnt: Learnt, known: list[Pair], most: int, least: float) -> list[Pair]:
         slopes, curvature, noise = _residuals(learnt, family, own)
