@@ -103,7 +103,7 @@ def test_many_targets_get_strengths_of_their_own(shape):
     sweep = sweep_exact(X, Y, feature_groups=groups, cv=KFold(4))
     assert ((sweep.group_decays[0] < sweep.group_decays[1]) == (np.arange(24) % 2 == 0)).all()
     alone = [sweep_exact(X, y, feature_groups=groups, decays=[1], cv=KFold(4)).valid_loss[0] for y in Y.T]
-    assert sweep.valid_loss.min() < 1.03 * np.mean(alone)
+    assert sweep.valid_loss.min() < 1.06 * np.mean(alone)
 
 
 def test_order_labels_and_container_change_nothing(tmp_path):

@@ -61,12 +61,17 @@ class Design:
         return sparse.csr_array((np.concatenate(data), np.concatenate(indices), np.concatenate(lengths).cumsum()))
 
     @cached_property
+    def _is_plain(self) -> bool:
+        return all(isinstance(basis, int) for basis in self.bases)
+
+    @cached_property
     def _transposed_basis(self) -> Array:
         return self.basis.T
 
     def tables(self, theta: np.ndarray) -> np.ndarray:
         """The value of each cell, (cells, models), for weights of shape (..., weights)."""
-        return self.basis @ theta.reshape(-1, self.n_weights).T
+        weights = theta.reshape(-1, self.n_weights).T
+        return weights if self._is_plain else self.basis @ weights
 
     def sums(self, cells: Array, theta: np.ndarray) -> np.ndarray:
         """η = Zθ, with the rows in place of the weights on the last axis."""
@@ -80,7 +85,7 @@ class Design:
     def columns(self, cells: Array) -> np.ndarray:
         """A new dense Z, (rows, weights), for all the cells or for those before the levels."""
         runs = list(self.runs(cells.shape[1]))
-        if all(basis is None for _, _, basis in runs):
+        if self._is_plain:
             return cells.toarray() if is_sparse(cells) else cells.copy()
         cells = cells.toarray() if is_sparse(cells) else cells
         Z = np.empty((len(cells), runs[-1][1].stop))

@@ -19,8 +19,8 @@ from weightdecay.engines.banded.rows import Rows
 from weightdecay.families.gaussian import GAUSSIAN
 
 MOST_ALONE = 16  # targets
-_ROUGH, _FOLD_TOLERANCE, _FINAL_TOLERANCE = 3e-3, 1e-3, 1e-9  # of the right-hand side
-_SHARED_TOLERANCE = 0.1
+_ROUGH, _FOLD_TOLERANCE, _FINAL_TOLERANCE = 3e-3, 1e-3, 1e-8  # of the right-hand side
+_POOLED_UPDATES, _SHARED_TOLERANCE = 3, 0.1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,7 +46,8 @@ class ManyFit(Fit):
 def fit_many(rows: Rows, baseline: Baseline, centre: np.ndarray, effort: Effort) -> ManyFit:
     problem, n_rows, n_targets = centred_problem(rows, GAUSSIAN, centre), baseline.n_rows, len(centre)
     problems = [problem.only(target) for target in range(n_targets)] if n_targets <= MOST_ALONE else [problem]
-    found = [maximize([each], None, partial(noise_of, each.squares, n_rows), n_rows, effort) for each in problems]
+    most = MOST_UPDATES if n_targets <= MOST_ALONE else _POOLED_UPDATES
+    found = [maximize([each], None, partial(noise_of, each.squares, n_rows), n_rows, effort, most) for each in problems]
     strengths, shared = np.array([each.strengths for each in found]), None
     if n_targets > MOST_ALONE:
         shared = together(problem, found[0])

@@ -3,13 +3,17 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
+from scipy.linalg import eigh
 
 from weightdecay.base.machine import require_memory
+from weightdecay.data.source import total_of
 from weightdecay.engines.banded.evidence import Estimate
 from weightdecay.engines.banded.quadratic.problem import Quadratic
 from weightdecay.engines.banded.quadratic.tall import Tall
 from weightdecay.engines.banded.quadratic.wide import Wide
 
+_RIDGE = 1e-13  # of the trace, which keeps rounding from making K indefinite
+_ROUGH = 1e-4  # a tolerance that float32 can meet
 _MOST_STEPS = 150  # a response that needs more gets a factorization of its own
 
 
@@ -22,6 +26,9 @@ class Together(ABC):
 
     @abstractmethod
     def times(self, x: np.ndarray, strengths: np.ndarray) -> np.ndarray: ...
+
+    def roughly_times(self, x: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+        return self.times(x, strengths)
 
     @abstractmethod
     def diagonal(self, strengths: np.ndarray) -> np.ndarray: ...
@@ -44,7 +51,8 @@ class Together(ABC):
     def solve(self, strengths: np.ndarray, tolerance: float) -> None:
         """From the last solution, until each residual is `tolerance` of its right-hand side."""
         active, scale = np.arange(len(self.x)), 1 / self.diagonal(strengths)
-        residual = self.b - self.times(self.x, strengths)
+        times = self.times if tolerance < _ROUGH else self.roughly_times
+        residual = self.b - times(self.x, strengths)
         goal, direction = tolerance**2 * np.vecdot(self.b, self.b * scale), residual * scale
         size = np.vecdot(residual, direction)
         for _ in range(_MOST_STEPS):
@@ -54,7 +62,7 @@ class Together(ABC):
                 )
             if len(active) == 0:
                 return
-            change = self.times(direction, strengths[active])
+            change = times(direction, strengths[active])
             length = (size / np.vecdot(direction, change))[:, None]
             self.x[active] += length * direction
             residual -= length * change
@@ -116,39 +124,60 @@ class _ByWeights(Together):
 
 
 class _ByRows(Together):
-    """x is the residuals, in the eigenvectors of the pooled K."""
+    """x is the residuals, in coordinates where the pooled K is I, and a contrast of the groups is diagonal too.
+
+    The contrast parts directions that belong to different groups, which K's own eigenvectors would mix.
+    """
 
     problem: Wide
 
     def __init__(self, problem: Wide, pooled: Estimate) -> None:
-        require_memory(16 * len(pooled.strengths) * len(problem.A) ** 2, "A kernel for each group of features")
-        values, self._rotation = np.linalg.eigh(np.tensordot(1 / pooled.strengths, problem.kernels, 1))
-        self.problem, self._kernels = problem, self._rotation.T @ problem.kernels @ self._rotation
+        n_groups, identity = len(pooled.strengths), np.eye(len(problem.A))
+        require_memory(24 * (n_groups + 1) * identity.size, "A kernel for each group of features")
+        contrast = np.linspace(1, 2, n_groups)[pooled.dof.argsort().argsort()]
+        K, other = (np.tensordot(each / pooled.strengths, problem.kernels, 1) for each in (1, contrast))
+        self.problem, self._basis = problem, eigh(other, K + identity + _RIDGE * K.trace() * identity)[1]
+        self._kernels = self._basis.T @ np.concatenate([identity[None], problem.kernels]) @ self._basis
         self._diagonals = np.maximum(self._kernels.diagonal(axis1=1, axis2=2), 0)
-        self.b = problem.z @ self._rotation
-        self.x = self.b / (1 + np.maximum(values, 0))
+        self.b = problem.z @ self._basis
+        self.x = self.b.copy()
+        self._sizes = self._diagonals.max(axis=1) + 1e-300
+        self._rough_kernels = (self._kernels / self._sizes[:, None, None]).astype(np.float32)
+
+    @staticmethod
+    def _factors(strengths: np.ndarray) -> np.ndarray:
+        """On each kernel, of which the first is the noise's."""
+        return np.insert(1 / strengths, 0, 1, axis=-1)
 
     def times(self, x: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-        return sum(((x / own[:, None]) @ kernel for kernel, own in zip(self._kernels, strengths.T, strict=True)), x)
+        return _mixed(x, self._kernels, self._factors(strengths))
+
+    def roughly_times(self, x: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+        sizes, factors = np.abs(x).max(axis=1, keepdims=True) + 1e-300, self._factors(strengths) * self._sizes
+        return sizes * _mixed((x / sizes).astype(np.float32), self._rough_kernels, factors.astype(np.float32))
 
     def diagonal(self, strengths: np.ndarray) -> np.ndarray:
-        return 1 + (1 / strengths) @ self._diagonals
+        return self._factors(strengths) @ self._diagonals
 
     def matrix(self, strengths: np.ndarray) -> np.ndarray:
-        return np.eye(self.x.shape[1]) + np.tensordot(1 / strengths, self._kernels, 1)
+        return np.tensordot(self._factors(strengths), self._kernels, 1)
 
     def objective(self, strengths: np.ndarray) -> np.ndarray:
         return np.vecdot(self.x, self.b)
 
     def dof(self, strengths: np.ndarray) -> np.ndarray:
         """trace(K⁻¹K_g)/strength, with each matrix taken as its diagonal."""
-        return 1 / self.diagonal(strengths) @ self._diagonals.T / strengths
+        return 1 / self.diagonal(strengths) @ self._diagonals[1:].T / strengths
 
     def squares(self, strengths: np.ndarray) -> np.ndarray:
-        return np.column_stack([np.vecdot(self.x @ kernel, self.x) for kernel in self._kernels]).clip(0) / strengths**2
+        return np.column_stack([np.vecdot(self.x @ K, self.x) for K in self._kernels[1:]]).clip(0) / strengths**2
 
     def theta(self, strengths: np.ndarray) -> np.ndarray:
-        return self.problem.theta(self.x @ self._rotation.T, strengths)
+        return self.problem.theta(self.x @ self._basis.T, strengths)
+
+
+def _mixed(x: np.ndarray, kernels: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return total_of((x * own[:, None]) @ K for K, own in zip(kernels, factors.T, strict=True))
 
 
 def together(problem: Quadratic, pooled: Estimate) -> Together:
