@@ -220,3 +220,27 @@ def test_refusals(options, complaint):
 def test_concrete_is_as_good_as_boosting(shared):
     result = fit_table(shared("data/concrete.csv"), "strength", terms="auto", cv=KFold(5, shuffle=True, random_state=0))
     assert result.sweep.valid_loss.min() ** 0.5 < 4.4  # boosting has 4.27 on these folds
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_line_is_not_mistaken_for_a_curve(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"x": rng.uniform(0, 10, 500), "z": rng.uniform(-2, 2, 500)})
+    frame["y"] = 3 * frame.x + frame.z**2 + rng.normal(size=500) / 100
+    model = fit_table(frame, "y", terms="curves").model
+    assert model.predict(pd.DataFrame({"x": [20], "z": [0]})).y[0] == pytest.approx(60, abs=0.5)
+
+
+def test_a_trend_and_a_weekend_forward_in_time():
+    days = pd.date_range("2020-01-01", periods=800)
+    y = np.arange(800) / 2 + 20 * (days.day_of_week > 4) + np.random.default_rng(0).normal(size=800)
+    frame = pd.DataFrame({"day": days, "y": y})
+    assert fit_table(frame, "y", terms="auto", time="day").sweep.valid_loss.min() < 1.5
+    assert any("--terms auto" in note for note in fit_table(frame, "y", time="day").sweep.notes)
+
+
+def test_one_wild_value_spoils_nothing():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    frame = pd.DataFrame({"x": np.where(np.arange(300) == 7, 999, x), "y": x + rng.normal(size=300) * 0.3})
+    assert fit_table(frame, "y", terms="auto").sweep.valid_loss.min() < 0.2

@@ -82,7 +82,8 @@ def _grid_edge(runs: Runs, best: int, advise: bool) -> Iterator[str]:
         return
     end, direction = ("lower", "weaker") if best == 0 else ("upper", "stronger")
     advice = f" Try {direction} ones too." if advise else ""
-    yield f"The best decay, {runs.decays[best]:.3g}, is at the {end} edge of the grid.{advice}"
+    name = "multiplier" if runs.group_decays else "decay"
+    yield f"The best {name}, {runs.decays[best]:.3g}, is at the {end} edge of the grid.{advice}"
 
 
 def _against_no_decay(runs: Runs, scores: Scores, method: Method, best: int) -> Iterator[str]:

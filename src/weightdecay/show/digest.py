@@ -110,7 +110,7 @@ def with_decimals_of(value: float) -> Callable[[float], str]:
     """As many as give `value` four significant digits."""
     if not 1e-4 <= value < 1e12:
         return figure
-    return f"{{:,.{max(3 - math.floor(math.log10(value)), 0)}f}}".format
+    return f"{{:z,.{max(3 - math.floor(math.log10(value)), 0)}f}}".format
 
 
 def _percent(share: float) -> str:

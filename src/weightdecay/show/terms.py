@@ -32,7 +32,7 @@ def term(ax: Axes, effects: Effects, effect: Effect, family: Family) -> None:
     label = f"change in the log odds of {subject}" if family.name == "logistic" else f"change in {subject}"
     style.finish(ax, "", "", "")
     remark = f" ({picture.remark})" if picture.remark else ""
-    style.literal(ax.set_title(style.short(effect.name, 52 - len(remark)) + remark, fontsize=10, y=1.0))
+    style.literal(ax.set_title(style.short(effect.name, 42 - len(remark)) + remark, fontsize=10, y=1.0))
     if len(picture.scales) == 2:
         _map(ax, picture, picture.values[outputs[0]], label, family)
         return
@@ -170,7 +170,7 @@ def _map_ticks(axis: Axis, scale: Scale, kept: np.ndarray) -> None:
     elif scale.ticks:
         ticks = {float(np.interp(point, scale.points, kept)): text for point, text in scale.ticks.items()}
     else:
-        places = spread_out(len(kept), 3 if scale.is_date and is_across else _MAP_TICKS)
+        places = spread_out(len(kept), (3 if scale.is_date else 4) if is_across else _MAP_TICKS)
         ticks = {float(place): _spelt(scale, scale.points[place]) for place in places}
     axis.set_ticks(list(ticks), list(ticks.values()), fontsize=style.SMALL - 1, parse_math=False)
     for text in (*axis.get_ticklabels(), axis.set_label_text(style.short(scale.name, 32), fontsize=9)):

@@ -150,3 +150,32 @@ def test_the_compiled_products_are_the_dense_ones():
     design = Design(encode=sparse.csr_array, filled=9, bases=bases, groups=groups, shape=groups + 1.0, kinds=groups[:1])
     Z = (cells @ design.basis).toarray()
     assert_allclose(gram._from_cells(design, cells, weights), Z.T @ (Z * weights[:, None]), atol=1e-8)
+
+
+def test_held_out_rows_may_be_sparse_and_so_may_all():
+    X, signal, groups, rng = problem(100, 9)
+    X *= rng.random(X.shape) < 0.3
+    dense, thin = (
+        sweep_exact(X, signal, feature_groups=groups, valid=(f(X), signal)) for f in (np.array, sparse.csr_array)
+    )
+    assert_allclose(thin.valid_loss, dense.valid_loss)
+    assert not sweep_exact(sparse.csr_array((100, 9)), signal, feature_groups=groups).model().coef.any()
+
+
+@pytest.mark.parametrize("n_features", [30, 300])
+def test_many_well_predicted_targets_are_scored_as_refits(n_features):
+    rng, groups, rows = np.random.default_rng(0), np.arange(n_features) % 3, np.arange(160)
+    X = rng.normal(size=(160, 5)) @ rng.normal(size=(5, n_features)) + rng.normal(size=(160, n_features)) / 100
+    Y = X @ rng.normal(size=(n_features, 17)) + rng.normal(size=(160, 17)) / 100
+    options = {"feature_groups": groups, "decays": [1]}
+    refit = sweep_exact(X[:120], Y[:120], valid=(X[120:], Y[120:]), **options)
+    assert_allclose(sweep_exact(X, Y, cv=[(rows[:120], rows[120:])], **options).valid_loss, refit.valid_loss, rtol=0.01)
+
+
+def test_one_huge_column_does_not_speak_for_its_group():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 9)) * [*[1] * 8, 1e7]
+    y = X[:, :3].sum(axis=1) + rng.normal(size=200)
+    sweep = sweep_exact(X, y, feature_groups=[0] * 9, standardize=False, decays=[0, 1])
+    assert_allclose(sweep.model(0).coef, np.linalg.lstsq(X - X.mean(axis=0), y)[0], atol=1e-7)
+    assert sweep.valid_loss[1] < 1.3

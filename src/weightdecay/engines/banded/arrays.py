@@ -40,7 +40,7 @@ class _Columns:
 
     def __call__(self, X: Array) -> Array:
         first = np.full((X.shape[0], 1), float(self.has_intercept))
-        if is_sparse(X):
+        if is_sparse(X) and not self.centre.offset[self.centre.origin == 0].any():  # else it was trained on dense rows
             return sparse.hstack([sparse.csr_array(first), subtract_sparse(X, self.centre)[0]], format="csr")
         return np.hstack([first, self.centre.subtract_from(host(X))])
 
@@ -54,7 +54,7 @@ def _scatter(chunk: Chunk) -> Scatter:
 
 def _design(trial: Trial, groups: np.ndarray, options: Options) -> Design:
     source = trial.source
-    chunk_rows = max(_CHUNK_CELLS // source.row_cost, 256)
+    chunk_rows = max(_CHUNK_CELLS // (source.row_cost + 1), 256)
     (scatter,) = source.run([Job(_scatter, chunk_rows, trial.train.rows, 30 * source.row_cost)])
     centre = scatter.centre if options.fit_intercept else Centre.zero(source.n_features)
     if source.is_sparse:
@@ -62,7 +62,7 @@ def _design(trial: Trial, groups: np.ndarray, options: Options) -> Design:
     scale = options.scale_of(scatter.squares, scatter.weight)
     return Design(
         encode=_Columns(centre, options.fit_intercept),
-        filled=source.row_cost,
+        filled=source.row_cost + 1,
         bases=[1 + source.n_features],
         groups=np.append(0, groups),
         shape=np.append(0, scale**2),
@@ -94,7 +94,7 @@ def solve(
     trials, multipliers = Trials(source, scheme, family, callback), default_multipliers(family, multipliers)
     side = min(source.n_rows, source.n_features)
     work = partial(_learn, groups, options, multipliers, trials.grader(family))
-    outcomes = trials.each(work, n_bytes=64 * side * source.n_features)
+    outcomes = trials.each(work, n_bytes=32 * (1 + getattr(family, "n_outputs", 1)) * side * source.n_features)
     fit, thetas = outcomes[0].final
     columns = fit.rows.design.encode
     assert isinstance(columns, _Columns)

@@ -14,7 +14,7 @@ from weightdecay.engines.banded.quadratic.problem import Optimum
 from weightdecay.engines.banded.rows import Rows
 from weightdecay.families.likelihood import Likelihood, offsets
 
-_REMEMBERED = 10
+_REMEMBERED = 20
 _ENOUGH_DECREASE, _ROUNDING = 1e-4, 1e-13
 
 

@@ -22,6 +22,7 @@ class Design:
     groups: np.ndarray  # of each weight
     shape: np.ndarray  # a weight's penalty is its group's strength times this; 0 for the intercept
     kinds: np.ndarray  # of each group; strengths of one kind are drawn a little towards each other
+    head_start: np.ndarray | float = 1.0  # for each group, how much weaker than the others it starts
     n_levels: int = 0  # so many of the last cells are weights of their own, and no row has two of them
 
     @property

@@ -75,7 +75,10 @@ def maximize(
 ) -> Estimate:
     """All outputs share the strengths. `noise_of` is given the optima and their degrees of freedom."""
     design, guess = problems[0].design, first_guess(problems, n_rows)
-    ascent, strengths = Ascent(guess, design.kinds, effort), guess if strengths is None else strengths
+    ascent, strengths = (
+        Ascent(guess, design.kinds, effort),
+        guess / design.head_start if strengths is None else strengths,
+    )
     n_updates = 0
     while True:
         optima = [problem.optimum(strengths) for problem in problems]

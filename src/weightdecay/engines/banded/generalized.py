@@ -21,7 +21,7 @@ from weightdecay.families.likelihood import Likelihood, offsets
 from weightdecay.families.logistic import Logistic
 
 _MOST_ROUNDS, _UPDATES_PER_ROUND, _PASSES_PER_ROUND = 12, 2, 6
-_MOST_HESSIANS, _PASSES_PER_HESSIAN = 12, 25
+_MOST_HESSIANS, _PASSES_PER_HESSIAN = 8, 25  # the passes double with each
 _ROUGH, _FOLD_TOLERANCE, _FINAL_TOLERANCE = 1e-4, 2e-5, 1e-12  # of the objective
 _ANCHOR = 0.003  # a curvature
 _FACTOR_CELLS = 2**25  # that are held at once
@@ -47,17 +47,24 @@ class GeneralizedFit(Fit):
         return thetas
 
     def _descend(
-        self, problems: list[list[Quadratic]], strengths: np.ndarray, thetas: np.ndarray, tolerance: float
+        self,
+        problems: list[list[Quadratic]],
+        strengths: np.ndarray,
+        thetas: np.ndarray,
+        tolerance: float,
+        n_passes: int = _PASSES_PER_HESSIAN,
     ) -> tuple[np.ndarray, np.ndarray]:
         near = [[problem.optimum(own) for problem in each] for each, own in zip(problems, strengths, strict=True)]
         penalties = self.rows.design.penalty(strengths)
-        return descend(self.rows, self.family, penalties, thetas, near, tolerance, _PASSES_PER_HESSIAN)
+        return descend(self.rows, self.family, penalties, thetas, near, tolerance, n_passes)
 
     def _finish(self, strengths: np.ndarray, theta: np.ndarray, tolerance: float) -> np.ndarray:
         """For a fit that has strayed far from the shared Hessian."""
-        for _ in range(_MOST_HESSIANS):
+        for attempt in range(_MOST_HESSIANS):
             problems, _ = _quadratics(self.rows, self.family, Model(self.rows.design, theta))
-            (theta,), (is_done,) = self._descend([problems], strengths[None], theta[None], tolerance)
+            (theta,), (is_done,) = self._descend(
+                [problems], strengths[None], theta[None], tolerance, _PASSES_PER_HESSIAN * 2**attempt
+            )
             if is_done:
                 break
         return theta
@@ -76,7 +83,8 @@ def fit_generalized(
     design, n_rows = rows.design, baseline.n_rows
     theta = np.column_stack([centre, np.zeros((len(centre), design.n_weights - 1))])
     is_done = True  # strengths are learnt only near an optimum
-    for round_ in range(_MOST_ROUNDS):
+    round_ = 0
+    while True:
         is_guided = guide is not None and round_ == 0
         problems, sums = _quadratics(rows, family, guide if guide and is_guided else Model(design, theta))
         noise_of = partial(_noise_of, family, baseline, sums)
@@ -86,22 +94,23 @@ def fit_generalized(
         (theta,), (is_done,) = descend(
             rows, family, design.penalty(strengths)[None], start[None], [found.optima], _ROUGH, _PASSES_PER_ROUND
         )
-        if is_settled and is_done:
-            break
-    return GeneralizedFit(
-        rows=rows,
-        family=family,
-        baseline=baseline,
-        strengths=found.strengths,
-        theta=theta,
-        dof=found.dof,
-        noise=found.noise,
-        problems=problems,
-    )
+        if (is_settled and is_done) or round_ == _MOST_ROUNDS:
+            return GeneralizedFit(
+                rows=rows,
+                family=family,
+                baseline=baseline,
+                strengths=found.strengths,
+                theta=theta,
+                dof=found.dof,
+                noise=found.noise,
+                problems=problems,
+            )
+        del problems, found  # before the next ones are made
+        round_ += 1
 
 
 def _quadratics(rows: Rows, family: Likelihood, around: Model) -> tuple[list[Quadratic], np.ndarray]:
-    return rows.quadratics(partial(_linearize, family, around, around.design is rows.design), family.n_outputs)
+    return rows.quadratics(partial(_linearize, family, around, around.design is rows.design), family.n_outputs, True)
 
 
 def _linearize(

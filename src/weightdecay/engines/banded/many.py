@@ -19,7 +19,7 @@ from weightdecay.engines.banded.rows import Rows
 from weightdecay.families.gaussian import GAUSSIAN
 
 MOST_ALONE = 16  # targets
-_ROUGH, _FOLD_TOLERANCE, _FINAL_TOLERANCE = 3e-3, 1e-3, 1e-8  # of the right-hand side
+_ROUGH, _FOLD_TOLERANCE, _FINAL_TOLERANCE = 1e-2, 5e-3, 1e-7
 _POOLED_UPDATES, _SHARED_TOLERANCE = 3, 0.1
 
 

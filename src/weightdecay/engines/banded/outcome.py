@@ -8,6 +8,7 @@ import numpy as np
 
 from weightdecay.base.errors import InputError
 from weightdecay.data.scaling import Options
+from weightdecay.engines.banded.design import Design
 from weightdecay.engines.banded.fit import Fit
 from weightdecay.engines.banded.trials import Trial, Trials
 from weightdecay.families.family import Family
@@ -41,9 +42,12 @@ class Outcome:
         return self.fit, self.thetas
 
 
-def outcome_of(trial: Trial, fit: Fit, multipliers: np.ndarray, grader: Grader) -> Outcome:
+def outcome_of(
+    trial: Trial, fit: Fit, multipliers: np.ndarray, grader: Grader, design: Design | None = None
+) -> Outcome:
+    """Held-out rows are scored through `design`, if that differs from the fit's own."""
     thetas = fit.path(multipliers, trial.is_final)
-    card = trial.score(fit.rows.design, thetas, grader)
+    card = trial.score(design or fit.rows.design, thetas, grader)
     return Outcome(card, fit, thetas) if trial.is_final else Outcome(card)
 
 
@@ -72,7 +76,6 @@ def make_sweep(
         n_targets=1 if isinstance(family, Likelihood) else trials.source.n_targets,
         standardize=options.standardize,
         is_wide=design.n_weights > fit.baseline.n_rows,
-        grid_has_grown=isinstance(family, Likelihood) and tuple(multipliers) == _MULTIPLIERS,
         notes=tuple(trials.notes()),
         details={"family": family.name, "fit_intercept": options.fit_intercept, "groups": design.n_groups},
     )

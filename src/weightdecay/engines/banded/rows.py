@@ -49,9 +49,12 @@ class Rows:
         is_few = isinstance(self.source, ArraySource) and self.subset.count * self.design.filled <= _HELD_CELLS
         return self._run(_kept, 1) or [] if is_few else None
 
-    def quadratics(self, linearize: Linearize, n_outputs: int) -> tuple[list[Quadratic], np.ndarray]:
+    def quadratics(
+        self, linearize: Linearize, n_outputs: int, is_separate: bool = False
+    ) -> tuple[list[Quadratic], np.ndarray]:
+        """With `is_separate`, each output has a problem of its own."""
         design = self.design
-        if not is_wide(design, self.subset.count):
+        if not is_wide(design, self.subset.count, n_outputs if is_separate else 1):
             moments, sums = self.total(partial(_moments, design, linearize), n_outputs)
             return [Tall(design, each) for each in moments], sums
         parts, sums = self.total(partial(_columns, design, linearize), n_outputs)
@@ -68,14 +71,14 @@ def moments_job(design: Design, linearize: Linearize, n_outputs: int, rows: RowS
     return _job(design, partial(_moments, design, linearize), n_outputs, rows)
 
 
-def is_wide(design: Design, n_rows: int) -> bool:
+def is_wide(design: Design, n_rows: int, n_problems: int = 1) -> bool:
     """Whether products of rows are the smaller form. A problem that is too large in either is refused."""
     size = design.n_weights - design.n_levels
     by_rows = size > _WIDE * n_rows and not design.n_levels
     side, job = n_rows if by_rows else size, f"Learning strengths for {size:,} weights from {n_rows:,} rows"
     if side > MAX_SIDE:
         raise InputError(f"{job} needs a matrix of side {side:,}, and the limit is {MAX_SIDE:,}. Use fewer columns.")
-    require_memory(8 * side * (4 * side + 4 * size), job)
+    require_memory(8 * side * (2 + 2 * n_problems) * (side + size), job)
     return by_rows
 
 

@@ -31,13 +31,13 @@ class Bins:
                 own[:] = quantile_codes(encoder.amounts[place].filled(values[:, place]))
         return Bins(places, codes)
 
-    def surprise(self, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def surprise(self, errors: np.ndarray) -> np.ndarray:
         """How far each column's bins differ in their mean error, in standard deviations of what chance would give."""
-        shape, centred = (len(self.codes), N_BINS), errors - weights @ errors / weights.sum()
+        shape, centred = (len(self.codes), N_BINS), errors - errors.mean()
         flat = (self.codes + N_BINS * np.arange(shape[0])[:, None]).ravel()
         totals, squares = (
             np.bincount(flat, np.tile(each, shape[0]), shape[0] * N_BINS).reshape(shape)
-            for each in (weights * centred, (weights * centred) ** 2)
+            for each in (centred, centred**2)
         )
         dof = np.maximum(np.count_nonzero(squares, axis=1) - 1, 1)
         return ((totals**2 / (squares + 1e-300)).sum(axis=1) - dof) / np.sqrt(2 * dof)

@@ -13,8 +13,11 @@ from weightdecay.data.source import Chunk
 from weightdecay.data.splits import Folds
 from weightdecay.families.family import Family
 from weightdecay.families.likelihood import Likelihood, offsets
+from weightdecay.tables.columns.date import Date
+from weightdecay.tables.columns.encoder import Encoder
 from weightdecay.tables.findings.bins import N_BINS, Bins, quantile_codes
 from weightdecay.tables.model.model import TableModel
+from weightdecay.tables.terms.priors import seasons_of
 
 _FEWEST_ROWS, _MOST_ROWS = 60, 2048
 _COLUMNS, _WAVES, _PAIRS, _PAIR_WAVES = 10, 6, 8, 3
@@ -81,7 +84,7 @@ def _features(
 ) -> np.ndarray:
     """(features, rows)."""
     bins, leading = Bins.of(model.encoder, values, effects), int(np.vecdot(slopes, slopes).argmax())
-    errors, n_rows = slopes[leading], len(values)
+    errors, n_rows, bins = slopes[leading], len(values), _with_seasons(bins, model.encoder, values)
     frequencies = np.arange(1, _WAVES + 1)[:, None]
     table = np.cos(np.pi * frequencies * (np.arange(N_BINS) + 0.5) / N_BINS) / frequencies
     codes = np.vstack([bins.codes, quantile_codes(eta[leading].round(9))])
@@ -93,7 +96,7 @@ def _features(
     pairs = zip(*np.unravel_index(np.argsort(-promise, axis=None)[:_PAIRS], promise.shape), strict=True)
     products = [(coarse[i, :, None] * coarse[j]).reshape(-1, n_rows) for i, j in pairs if promise[i, j] > 0]
 
-    bent = np.argsort(-bins.surprise(errors, np.ones(n_rows)))[:_COLUMNS]
+    bent = np.argsort(-bins.surprise(errors))[:_COLUMNS]
     amounts = [model.encoder.amounts.get(bins.places[each]) for each in bent]
     lines = [column.filled(values[:, model.encoder.places[column.name]]) for column in amounts if column]
     straight = np.array([*lines, eta[leading]])  # which the model has already, and the curves may replace
@@ -102,6 +105,17 @@ def _features(
     straight = straight.clip(-6, 6)
     scaled = coarse[[*bent, -1], :2].reshape(-1, n_rows) * straight[-1]  # effects that grow with the prediction
     return np.vstack([np.ones(n_rows), straight, np.maximum(straight, 1.5), waves, scaled, *products])
+
+
+def _with_seasons(bins: Bins, encoder: Encoder, values: np.ndarray) -> Bins:
+    places, codes = list(bins.places), [bins.codes]
+    for place in bins.places:
+        if isinstance(column := encoder.columns[place], Date):
+            for season in seasons_of(column, np.sort(column.filled(values[:, place])), N_BINS):
+                cells = season.cells(values[:, place], column)
+                places.append(place)
+                codes.append(cells.touched[:1] * N_BINS // season.steps)
+    return Bins(places, np.vstack(codes))
 
 
 def _splits(rows: Chunk, folds: Folds | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -57,6 +57,7 @@ def fit_terms(study: Study, plan: Plan, terms: str, choice: Choice) -> Fitted:
     if chosen is linear:
         sweep, baseline = linear_sweep(study, plan)
         sweep = sweep.select(choice.rule, per_target=choice.per_target)
+        ladder.rungs[1] = replace(ladder.rungs[1], loss=float(sweep.valid_loss[sweep.lowest_index]))  # on its own grid
         return replace(Fitted.of_linear(prepared, encoder, sweep, baseline), ladder=ladder)
 
     fit, thetas = chosen.outcomes[0].final

@@ -50,23 +50,22 @@ def learn_intervals(
 def _learn(
     encoder: Encoder, rows: Chunk, bins: Bins, predictions: np.ndarray, errors: np.ndarray, least: float | None
 ) -> Intervals:
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights / rows.weights.mean()
-    n_rows = len(rows) ** 2 / (weights @ weights)
-    n_knots, typical = int(min(n_rows // _ROWS_PER_KNOT, _MOST_KNOTS)), weights @ np.abs(errors) / len(rows) or 1.0
+    """Each row counts once, whatever its weight: new rows come without one."""
+    n_knots, typical = min(len(rows) // _ROWS_PER_KNOT, _MOST_KNOTS), np.abs(errors).mean() or 1.0
     knots, log_size, terms = np.zeros(1), np.zeros(1), []
     size = np.full(len(rows), typical)
     if n_knots > 1 and np.ptp(predictions) > 1e-9 * np.abs(predictions).max():
         knots = _spread_knots(predictions, n_knots)
         cells = Cells.between(np.interp(predictions, knots, np.arange(len(knots))), len(knots))
-        log_size, size = _factor(cells, len(knots), errors, size, weights)
+        log_size, size = _factor(cells, len(knots), errors, size)
     for _ in range(_MOST_COLUMNS if n_knots > 1 else 0):
-        surprise = bins.surprise(np.sqrt(np.abs(errors) / size), weights)
+        surprise = bins.surprise(np.sqrt(np.abs(errors) / size))
         if surprise.max() < _BEYOND_CHANCE:
             break
         axis = _axis(encoder, bins.places[surprise.round(6).argmax()], rows.X, n_knots)
-        table, size = _factor(Locator(encoder, rows.X)((axis,)), axis.size, errors, size, weights)
+        table, size = _factor(Locator(encoder, rows.X)((axis,)), axis.size, errors, size)
         terms.append(SavedTerm.of(Term((axis,), table[None])))
-    levels, low, high = (each.tolist() for each in _quantiles(errors / size, weights))
+    levels, low, high = (each.tolist() for each in _quantiles(errors / size))
     log_size = log_size + np.log(typical)
     return Intervals(
         knots=knots.tolist(), log_size=log_size.tolist(), terms=terms, levels=levels, low=low, high=high, least=least
@@ -86,11 +85,9 @@ def _axis(encoder: Encoder, place: int, values: np.ndarray, n_knots: int) -> Axi
     return knots_of(column, np.sort(column.filled(values[:, place])), n_knots)
 
 
-def _factor(
-    cells: Cells, n_cells: int, errors: np.ndarray, size: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _factor(cells: Cells, n_cells: int, errors: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The logarithm of a factor on `size` for each cell, which makes |error|/size about 1 there. And the new size."""
-    table, touched, shares = np.zeros(n_cells), cells.touched.ravel(), cells.share * weights
+    table, touched, shares = np.zeros(n_cells), cells.touched.ravel(), cells.share
     counts, new_size = np.bincount(touched, shares.ravel(), n_cells), size
     for _ in range(_ROUNDS):
         totals = np.bincount(touched, (shares * (np.abs(errors) / new_size)).ravel(), n_cells)
@@ -99,14 +96,8 @@ def _factor(
     return table, new_size
 
 
-def _quantiles(scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _quantiles(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A new row is as likely to fall in any of the n + 1 gaps that n scores leave, so the kth stands at k/(n + 1)."""
-    order = scores.argsort()
-    middles = (weights[order].cumsum() - weights[order] / 2 + 0.5) / (len(scores) + 1)
-    most = 1 - 2 / (len(scores) + 1)
-    levels = np.unique(np.minimum(_LEVELS, most))
-    return (
-        levels,
-        np.interp((1 - levels) / 2, middles, scores[order]),
-        np.interp((1 + levels) / 2, middles, scores[order]),
-    )
+    levels = np.unique(np.minimum(_LEVELS, 1 - 2 / (len(scores) + 1)))
+    low, high = np.quantile(scores, [(1 - levels) / 2, (1 + levels) / 2], method="weibull")
+    return levels, low, high

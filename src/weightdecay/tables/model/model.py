@@ -18,7 +18,7 @@ from weightdecay.data.arrays import LARGEST_VALUE
 from weightdecay.families.family import Family
 from weightdecay.families.gaussian import LogGaussian
 from weightdecay.families.logistic import Logistic
-from weightdecay.families.tweedie import Tweedie
+from weightdecay.families.tweedie import Poisson, Tweedie
 from weightdecay.tables.columns.encoder import Encoder, Surprises
 from weightdecay.tables.columns.number import Number
 from weightdecay.tables.columns.term import SavedTerm, Term, sum_of
@@ -152,7 +152,10 @@ class Predictions:
     def _with_bounds(self, predictions: np.ndarray, values: np.ndarray, level: float) -> np.ndarray:
         model, columns = self._model, []
         for own, intervals in zip(predictions.T, model.intervals or (), strict=True):
-            columns += [own, intervals.around(own, model.encoder, values, level)]
+            bounds = intervals.around(own, model.encoder, values, level)
+            if isinstance(model.family, Poisson):  # no count lies between 0 and 1
+                bounds[bounds[:, 0] < 1, 0] = 0
+            columns += [own, bounds]
         return np.column_stack(columns)
 
     def _exposures(self, block: Block) -> np.ndarray | float:

@@ -22,6 +22,7 @@ _LEVEL_CELLS = 2**25  # the largest column's levels times the other weights
 _YEAR_STEPS = 24
 _BROAD_SHAPES = 6
 _COARSE, _FINE = 8, 24  # cells along a pair's side
+_WILD, _ROWS_PER_WILD = 3, 500  # times the range of the other rows, beyond it
 _LONG_TAIL = 4  # standard deviations
 
 
@@ -79,7 +80,12 @@ class Catalogue:
 
     def _has_long_tail(self, piece: Piece) -> bool:
         line = piece.parts[0].basis
-        return len(piece.parts) > 1 and line is not None and np.abs(line).max() > _LONG_TAIL
+        return (
+            len(piece.parts) > 1
+            and piece.parts[0].kind == "line"
+            and line is not None
+            and np.abs(line).max() > _LONG_TAIL
+        )
 
     @cached_property
     def _curves(self) -> list[Piece]:
@@ -93,12 +99,21 @@ class Catalogue:
             return
         axis = knots_of(column, self._ordered[column.name], most_knots)
         curve = self._smooth(axis, "curve") if axis.size > 2 else ()
-        yield Piece((axis,), (self._line(column, axis), *curve))
+        has_line = not (curve and self._has_wild_value(column))
+        yield Piece((axis,), (self._line(column, axis), *curve) if has_line else curve)
         for season in self._seasons(column, _YEAR_STEPS):
             if parts := self._smooth(season, "season"):
                 yield Piece((season,), parts)
         if column.name in self.gappy:
             yield Piece((Gap(column=column.name),), (Part("missing", np.array([[0.0], [1.0]])),))
+
+    def _has_wild_value(self, column: Amount) -> bool:
+        """Such as 999 among heights. A line through it would be ruled by that one row."""
+        assert column.range is not None
+        ordered = self._ordered[column.name]
+        few = min(len(ordered) // _ROWS_PER_WILD + 1, (len(ordered) - 1) // 2)
+        low, high = ordered[few], ordered[-1 - few]
+        return low < high and max(column.range[1] - high, low - column.range[0]) > _WILD * (high - low)
 
     def _seasons(self, column: Amount, steps: int) -> Iterator[Axis]:
         if isinstance(column, Date):

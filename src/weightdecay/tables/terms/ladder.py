@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from weightdecay.data.source import Chunk
-from weightdecay.engines.banded.outcome import Outcome, outcome_of
+from weightdecay.engines.banded.fit import Fit
+from weightdecay.engines.banded.outcome import Outcome, default_multipliers, outcome_of
 from weightdecay.engines.banded.trials import Trial, Trials
 from weightdecay.families.family import Family
 from weightdecay.families.gaussian import GAUSSIAN, LOG_GAUSSIAN
@@ -21,6 +22,8 @@ from weightdecay.tables.terms.growth import EFFORT, Learnt, fit_pairs
 from weightdecay.tables.terms.lines import linear_design
 from weightdecay.tables.terms.pieces import Structure
 
+_FEW_WEIGHTS, _FINE = 500, np.append(0, np.geomspace(1e-2, 1e8, 31))  # multipliers for the linear model
+_ROUNDING = 1e-10  # of the baseline
 _NO_GAIN, _TOO_MUCH_TO_FORGO = 1e-3, 0.05  # of the loss
 
 
@@ -55,7 +58,8 @@ class Candidate:
     def clearly_beats(self, other: "Candidate") -> bool:
         """By a standard error. A few wild rows can make that huge, so a large gain counts in any case."""
         se = self.gain_se(self.best, other.by_fold(other.best)) or 0
-        return other.loss - self.loss > np.clip(se, _NO_GAIN * other.loss, _TOO_MUCH_TO_FORGO * other.loss)
+        gain = other.loss - self.loss - _ROUNDING * (self.scores.baseline or 0)
+        return gain > np.clip(se, _NO_GAIN * other.loss, _TOO_MUCH_TO_FORGO * other.loss)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +91,12 @@ class Climber:
         )
 
         self.trials.share(structure.design, GAUSSIAN)
+        is_cheap = structure.design.n_weights < _FEW_WEIGHTS and not isinstance(grader.family, Likelihood)
+        multipliers = _FINE if is_cheap else np.append(default_multipliers(grader.family, None), _FINE[-1])
 
         def work(trial: Trial) -> Outcome:
             fit = trial.fit(linear_design(trial, structure, self.standardize), grader.family, EFFORT)
-            return outcome_of(trial, fit, self.multipliers, grader)
+            return outcome_of(trial, fit, multipliers, grader)
 
         return self._candidate("linear", structure, self.trials.each(work, n_bytes=structure.n_bytes, stage="Lines"))
 
@@ -101,11 +107,11 @@ class Climber:
 
         def with_curves(trial: Trial) -> tuple[Outcome, Learnt]:
             fit = trial.fit(structure.design, family, EFFORT)
-            return outcome_of(trial, fit, self.multipliers, grader), Learnt.of(structure, fit)
+            return self._outcome(trial, structure, fit, grader), Learnt.of(structure, fit)
 
         def with_pairs(trial: Trial, before: tuple[Outcome, Learnt]) -> tuple[Outcome, Structure]:
             if found := fit_pairs(trial, before[1], family, self.catalogue, self.rows):
-                return outcome_of(trial, found[1], self.multipliers, grader), found[0]
+                return self._outcome(trial, *found, grader), found[0]
             return before[0], structure
 
         if not isinstance(family, Likelihood):
@@ -116,6 +122,14 @@ class Climber:
             return [curves]
         second = self.trials.each(with_pairs, first, n_bytes=n_bytes, stage="Pairs")
         return [curves, self._candidate("pairs", second[0][1], [outcome for outcome, _ in second])]
+
+    def _outcome(self, trial: Trial, structure: Structure, fit: Fit, grader: Grader) -> Outcome:
+        design = None
+        if trial.test is not None:
+            values = self.rows.X[trial.trains_on(self.rows.numbers)]
+            low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+            design = structure.flat_beyond(low, high, self.catalogue.encoder)
+        return outcome_of(trial, fit, self.multipliers, grader, design)
 
     def _grader(self, family: Family) -> Grader:
         return self.trials.grader(family, self.sample)

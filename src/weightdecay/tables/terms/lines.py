@@ -18,7 +18,9 @@ _CONSTANT = 1e-12  # of a column's mean square
 
 def linear_design(trial: Trial, structure: Structure, standardize: bool) -> Design:
     """One strength for all, per standard deviation of the training rows or else per unit."""
-    design = replace(structure.design, groups=np.zeros_like(structure.design.groups), kinds=np.zeros(1, np.intp))
+    design = replace(
+        structure.design, groups=np.zeros_like(structure.design.groups), kinds=np.zeros(1, np.intp), head_start=1.0
+    )
     if not standardize:
         return replace(design, shape=np.append(0, _units(structure) ** -2.0))
     problem, _ = trial.least_squares(

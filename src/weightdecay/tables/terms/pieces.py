@@ -1,7 +1,7 @@
 """The terms of a model that is being fitted, as a design for the engine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -9,11 +9,12 @@ from scipy import sparse
 from weightdecay.base.devices import Array
 from weightdecay.engines.banded.design import Design
 from weightdecay.engines.banded.rows import MAX_SIDE
-from weightdecay.tables.columns.axes import EveryLevel
+from weightdecay.tables.columns.axes import Axis, EveryLevel, Knots
 from weightdecay.tables.columns.encoder import Encoder
 from weightdecay.tables.columns.term import Axes, Locator, size_of
 
 KINDS = ("line", "curve", "season", "detail", "levels", "missing", "pair")
+_LINE_FIRST = 100.0  # a curve can mimic a line, and would then stop short beyond the range
 MANY_LEVELS = 200  # the largest column of more is solved through its diagonal
 
 
@@ -91,9 +92,25 @@ class Structure:
             groups=np.append(0, np.arange(len(widths)).repeat(widths)),
             shape=np.append(0, np.ones(sum(widths))),
             kinds=np.array([KINDS.index(part.kind) for piece in ordered for part in piece.parts]),
+            head_start=np.array(
+                [_LINE_FIRST if part.kind == "line" else 1 for piece in ordered for part in piece.parts]
+            ),
             n_levels=n_levels,
         )
         return Structure(ordered, design)
+
+    def flat_beyond(self, low: np.ndarray, high: np.ndarray, encoder: Encoder) -> Design:
+        """Knots come from all rows. This design keeps curves flat past a fold's own range, as a saved model would."""
+        bases: list[np.ndarray | int] = [1]
+        for piece in self.pieces:
+            nearest = [
+                _within(axis, low[encoder.places[axis.column]], high[encoder.places[axis.column]])
+                for axis in piece.axes
+            ]
+            cells = nearest[0] if len(nearest) == 1 else (nearest[0][:, None] * len(nearest[1]) + nearest[1]).ravel()
+            parts = (p if p.kind == "line" or p.basis is None else Part(p.kind, p.basis[cells]) for p in piece.parts)
+            bases.append(Piece(piece.axes, tuple(parts)).basis)
+        return replace(self.design, bases=bases)
 
     @property
     def n_bytes(self) -> float:
@@ -102,3 +119,11 @@ class Structure:
 
     def by_piece(self, of_groups: np.ndarray) -> list[np.ndarray]:
         return np.split(of_groups, np.cumsum([len(piece.parts) for piece in self.pieces])[:-1])
+
+
+def _within(axis: Axis, low: float, high: float) -> np.ndarray:
+    """For each cell, the nearest that rows from `low` to `high` touch."""
+    if not (isinstance(axis, Knots) and low <= high):
+        return np.arange(axis.size)
+    first, last = np.searchsorted(axis.knots, low, "right") - 1, np.searchsorted(axis.knots, high, "left")
+    return np.arange(axis.size).clip(first, last)

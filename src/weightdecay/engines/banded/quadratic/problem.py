@@ -11,6 +11,7 @@ import numpy as np
 
 from weightdecay.engines.banded.design import Design
 
+_UNEVEN = 10
 _FLOORS = (1e-14, 1e-12, 1e-10, 1e-7)  # of a group's curvature: the least penalty that rounding lets through
 
 
@@ -39,18 +40,20 @@ class Quadratic(ABC):
         """Without a penalty, this tends to the smallest of the best fits."""
         for floor in _FLOORS[:-1]:
             with suppress(np.linalg.LinAlgError):
-                return self._optimum(np.maximum(strengths, floor * self.sizes))
-        return self._optimum(np.maximum(strengths, _FLOORS[-1] * self.sizes))
+                return self._optimum(np.maximum(strengths, floor * self.sizes), floor)
+        return self._optimum(np.maximum(strengths, _FLOORS[-1] * self.sizes), _FLOORS[-1])
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        """The curvature of each group, in the units of its strength."""
+        """The curvature of each group, in the units of its strength. A few huge columns don't speak for the rest."""
         design = self.design
-        sizes = design.by_group(self.diagonal / np.where(design.shape > 0, design.shape, 1))
-        return np.where(sizes > 0, sizes, 1.0)
+        own = self.diagonal / np.where(design.shape > 0, design.shape, 1)
+        counts = design.by_group(own > 0)
+        typical = np.exp(design.by_group(np.log(np.where(own > 0, own, 1))) / np.maximum(counts, 1))
+        return np.where(counts > 0, np.minimum(design.by_group(own), _UNEVEN * counts * typical), 1.0)
 
     @abstractmethod
     def only(self, response: int) -> "Quadratic": ...
 
     @abstractmethod
-    def _optimum(self, strengths: np.ndarray) -> Optimum: ...
+    def _optimum(self, strengths: np.ndarray, floor: float) -> Optimum: ...

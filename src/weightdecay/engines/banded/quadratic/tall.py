@@ -53,9 +53,9 @@ class Tall(Quadratic):
         own = slice(response, response + 1)
         return Tall(self.design, replace(self.moments, b=self.moments.b[own], squares=self.squares[own]))
 
-    def _optimum(self, strengths: np.ndarray) -> Optimum:
+    def _optimum(self, strengths: np.ndarray, floor: float) -> Optimum:
         design, moments, size = self.design, self.moments, len(self.moments.H)
-        penalty = design.penalty(strengths)
+        penalty = np.maximum(design.penalty(strengths), floor * self.diagonal)
         penalty[0] = self.diagonal[0] == 0  # a model without an intercept has a column of zeros for it
         S = moments.H.copy()
         if moments.D is not None:

@@ -13,7 +13,8 @@ from weightdecay.engines.banded.quadratic.tall import Tall
 from weightdecay.engines.banded.quadratic.wide import Wide
 
 _RIDGE = 1e-13  # of the trace, which keeps rounding from making K indefinite
-_ROUGH = 1e-4  # a tolerance that float32 can meet
+_ROUGH, _ROUNDING = 1e-10, 1e-26  # the squared relative errors that float32 and float64 can reach
+_CORRELATED = 100  # how far the residual may understate the error, where groups overlap
 _MOST_STEPS = 150  # a response that needs more gets a factorization of its own
 
 
@@ -23,6 +24,7 @@ class Together(ABC):
     problem: Quadratic
     b: np.ndarray
     x: np.ndarray
+    allowance: np.ndarray  # the squared residual of the equations that would match the noise
 
     @abstractmethod
     def times(self, x: np.ndarray, strengths: np.ndarray) -> np.ndarray: ...
@@ -49,11 +51,13 @@ class Together(ABC):
         """Of each group, roughly."""
 
     def solve(self, strengths: np.ndarray, tolerance: float) -> None:
-        """From the last solution, until each residual is `tolerance` of its right-hand side."""
+        """From the last solution, until predictions are right to about `tolerance` of the noise."""
         active, scale = np.arange(len(self.x)), 1 / self.diagonal(strengths)
-        times = self.times if tolerance < _ROUGH else self.roughly_times
+        whole = np.vecdot(self.b, self.b * scale)
+        goal = np.maximum(tolerance**2 * self.allowance, _ROUNDING * whole)
+        times = self.roughly_times if (goal >= _ROUGH * whole).all() else self.times
         residual = self.b - times(self.x, strengths)
-        goal, direction = tolerance**2 * np.vecdot(self.b, self.b * scale), residual * scale
+        direction = residual * scale
         size = np.vecdot(residual, direction)
         for _ in range(_MOST_STEPS):
             if not (is_left := size > goal[active]).all():
@@ -97,6 +101,7 @@ class _ByWeights(Together):
         self._H = self._rotation.T @ H @ self._rotation
         self.b = (moments.b[:, 1:] - moments.b[:, :1] * self._means) @ self._rotation
         self.x = pooled.theta[:, 1:] / scale**2 @ self._rotation
+        self.allowance = np.maximum(pooled.optima[0].residual_squares, 0) / _CORRELATED
         self._members = (self._groups[:, None] == np.arange(design.n_groups)).astype(np.float64)
 
     def times(self, x: np.ndarray, strengths: np.ndarray) -> np.ndarray:
@@ -141,6 +146,7 @@ class _ByRows(Together):
         self._diagonals = np.maximum(self._kernels.diagonal(axis1=1, axis2=2), 0)
         self.b = problem.z @ self._basis
         self.x = self.b.copy()
+        self.allowance = np.vecdot(self.b, self.b) ** 2 / (problem.squares + 1e-300)
         self._sizes = self._diagonals.max(axis=1) + 1e-300
         self._rough_kernels = (self._kernels / self._sizes[:, None, None]).astype(np.float32)
 

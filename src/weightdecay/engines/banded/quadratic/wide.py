@@ -54,7 +54,7 @@ class Wide(Quadratic):
         one.z, one.squares, one.mean_response = self.z[own], self.squares[own], self.mean_response[own]
         return one
 
-    def _optimum(self, strengths: np.ndarray) -> Optimum:
+    def _optimum(self, strengths: np.ndarray, floor: float) -> Optimum:
         variances = 1 / strengths[self.groups]
         if self._keeps_kernels:
             K = np.tensordot(1 / strengths, self.kernels, 1)
@@ -63,7 +63,7 @@ class Wide(Quadratic):
             K = scaled @ scaled.T
         # Centring leaves one direction empty. No response lies along it, and filling it keeps K well conditioned.
         K += np.outer(self._constant, self._constant * K.trace() / len(K))
-        K.flat[:: len(K) + 1] += 1
+        K.flat[:: len(K) + 1] += max(1, floor * K.trace())
         factor = Cholesky(K)
 
         def solve(rows: np.ndarray) -> np.ndarray:
