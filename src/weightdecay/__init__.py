@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from weightdecay.show.report import report as report
     from weightdecay.sweeps.exact import sweep_exact as sweep_exact
     from weightdecay.sweeps.glm import sweep_glm as sweep_glm
+    from weightdecay.sweeps.loading import load_sweep as load_sweep
     from weightdecay.tables.fitting.fit import fit_table as fit_table
     from weightdecay.tables.model.model import load_model as load_model
 
@@ -34,6 +35,7 @@ _HOMES = {
     "Sweep": "results.sweep",
     "from_decay": "results.strength",
     "fit_table": "tables.fitting.fit",
+    "load_sweep": "sweeps.loading",
     "load_model": "tables.model.model",
     "param_groups": "engines.nets.groups",
     "plot": "show.plots",

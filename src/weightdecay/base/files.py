@@ -1,5 +1,6 @@
 """Files that are written whole or not at all."""
 
+import json
 import os
 import secrets
 import sys
@@ -8,11 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from weightdecay.base.errors import InputError
 
 PathLike = str | os.PathLike[str]
+MAX_JSON_BYTES = 2 * 10**9
 
 
 @contextmanager
@@ -39,16 +41,50 @@ def whole_file(path: PathLike) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
-def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """No file is replaced until all are written, and two runs into one folder take turns."""
-    folder.mkdir(parents=True, exist_ok=True)
+@contextmanager
+def locked(folder: Path, busy: str | None = None) -> Iterator[None]:
+    """Wait for any other holder, or with `busy`, raise that. The system drops the lock of a process that dies."""
     with ExitStack() as stack:
         if sys.platform != "win32":
             import fcntl
 
             stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-            with suppress(OSError):  # some network drives have no locks
-                fcntl.flock(handle, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+                stack.callback(fcntl.flock, handle, fcntl.LOCK_UN)  # forked children share the handle
+            except BlockingIOError:
+                raise InputError(busy) from None
+            except OSError:  # some network drives have no locks
+                pass
+        yield
+
+
+def read_versioned(file: Path, format_name: str, newest: int, noun: str) -> dict[str, Any]:
+    """A JSON object of our own, of a version that this release knows."""
+    if not file.is_file():
+        raise InputError(f"There is no {noun} file {file}.")
+    if file.stat().st_size > MAX_JSON_BYTES:
+        raise InputError(f"{file} is over the limit of {MAX_JSON_BYTES // 10**9} GB for a {noun} file.")
+    try:
+        content = json.loads(file.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is damaged or not a {noun} file: it is not valid JSON ({error}).") from error
+    if not isinstance(content, dict) or content.get("format") != format_name:
+        raise InputError(f"{file} is not a weightdecay {noun} file.")
+    version = content.get("version")
+    if type(version) is not int or version < 1:
+        raise InputError(f"{file} is damaged: its version is not a whole number.")
+    if version > newest:
+        raise InputError(
+            f"{file} has format version {version}, newer than this release's {newest}. Upgrade weightdecay."
+        )
+    return content
+
+
+def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
+    """No file is replaced until all are written, and two runs into one folder take turns."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder), ExitStack() as stack:
         for name, content in contents.items():
             stream = stack.enter_context(whole_file(folder / name))
             stream.write(content)

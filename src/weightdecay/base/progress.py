@@ -1,7 +1,7 @@
 """What an engine tells its callback."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,6 +14,18 @@ class History:
     train_loss: np.ndarray
     valid_loss: np.ndarray | None
     weight_norm: np.ndarray
+    steps: np.ndarray | None = None  # (E,), where evaluations go by steps; `epochs` is NaN if the data has no length
+    metrics: dict[str, np.ndarray] = field(default_factory=dict)
+    layer_norms: dict[str, np.ndarray] = field(default_factory=dict)  # of each parameter that decays
+
+    @property
+    def unit(self) -> str:
+        return "epoch" if self.steps is None else "step"
+
+    @property
+    def times(self) -> np.ndarray:
+        """In that unit."""
+        return self.epochs if self.steps is None else self.steps
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Users' names and cells, made safe to show."""
 
+import os
 from typing import Any
 
 
@@ -30,6 +31,16 @@ def call_text(function: str, arguments: str, objects: dict[str, Any], **options:
     given = {name: value for name, value in (objects | options).items() if value is not None}
     words = [f"{name}={value!r}" if _is_plain(value) else f"{name}={name}" for name, value in given.items()]
     return f"{function}({', '.join(filter(None, [arguments, *words]))})"
+
+
+def changed_from(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The options that differ from their defaults, with paths as text."""
+
+    def is_same(value: Any, default: Any) -> bool:
+        return value is default or (isinstance(value, str | int | float) and value == default)
+
+    changed = {name: value for name, value in given.items() if not is_same(value, defaults.get(name))}
+    return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in changed.items()}
 
 
 def _is_plain(value: Any) -> bool:

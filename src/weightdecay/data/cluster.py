@@ -29,11 +29,12 @@ _PATIENCE = 5  # seconds, for a scheduler to answer and again for it to have a w
 
 # By Dask's default, glibc hands back every freed array, and mapping them anew doubles the time.
 _HEAP = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
+_DAEMON = "distributed.worker.daemon"  # a daemon can't start a DataLoader's workers
 _ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Any]:
+def connected(address: str, n_workers: int | None = None) -> Iterator[Any]:
     """An active client for a running scheduler, or for "local" a new cluster on loopback."""
     with needs_extra("dask", "A cluster"):
         from distributed import Client, LocalCluster
@@ -46,9 +47,14 @@ def connected(address: str) -> Iterator[Any]:
                 "scheduler_kwargs": {"dashboard": False},
             }
             stack.callback(_restore_environment, dict(os.environ))
-            stack.enter_context(dask.config.set({_ENVIRONMENT: dask.config.get(_ENVIRONMENT) | _HEAP}))
+            stack.enter_context(dask.config.set({_ENVIRONMENT: dask.config.get(_ENVIRONMENT) | _HEAP, _DAEMON: False}))
             address = stack.enter_context(
-                LocalCluster(n_workers=thread_count(), threads_per_worker=1, silence_logs=logging.CRITICAL, **loopback)
+                LocalCluster(
+                    n_workers=n_workers or thread_count(),
+                    threads_per_worker=1,
+                    silence_logs=logging.CRITICAL,
+                    **loopback,
+                )
             )
         try:
             client = stack.enter_context(Client(address, timeout=_PATIENCE))

@@ -24,6 +24,9 @@ class Runs:
     lrs: np.ndarray | None = None  # where there is training
     dof: np.ndarray | None = None  # effective degrees of freedom, without the intercept
     history: History | None = None
+    timescales: np.ndarray | None = None  # in epochs
+    kept_at: np.ndarray | None = None  # the epoch or step at which each run is taken, if not always the last
+    from_start: bool = False  # norms are distances from the starting weights
     group_decays: dict[Any, Any] | None = None  # learnt strengths; `decays` then multiply them all
 
 

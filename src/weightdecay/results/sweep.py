@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from weightdecay.base.checks import finite_number
+from weightdecay.base.checks import finite_number, positive_number, whole_number
 from weightdecay.base.errors import InputError
+from weightdecay.base.files import PathLike
 from weightdecay.results.choice import Choice
 from weightdecay.results.linear import LinearPath
 from weightdecay.results.metrics import Metric
@@ -44,6 +46,8 @@ class Sweep:
     weight_norm = _field_of("runs", "weight_norm")
     diverged = _field_of("runs", "diverged")
     dof = _field_of("runs", "dof")
+    timescales = _field_of("runs", "timescales")
+    kept_at = _field_of("runs", "kept_at")
     history = _field_of("runs", "history")
     valid_loss = _field_of("scores", "loss")
     valid_se = _field_of("scores", "se")
@@ -152,10 +156,25 @@ class Sweep:
             raise InputError(f"Training diverged at decay {nearest:g} with lr={self.runs.lrs[index]:g}.")
         return index
 
+    def decay_for(self, *, batch_size: int | None = None, times_the_data: float = 1.0) -> float:
+        """A rule of thumb: the decay that keeps the chosen timescale, in epochs and at the same learning rate."""
+        if self.timescales is None or self.best_decay is None:
+            raise InputError("Only a chosen decay of AdamW or SGD, on data with a length, has a timescale to keep.")
+        ratio = 1 if batch_size is None else whole_number("batch_size", batch_size) / self.settings["batch_size"]
+        return self.best_decay * ratio / positive_number("times_the_data", times_the_data)
+
+    def save(self, folder: PathLike) -> Path:
+        """Write JSON and safetensors files, which `load_sweep` opens."""
+        from weightdecay.results.saving import save
+
+        return save(folder, self.runs, self.scores, self.method, self.choice, self.models)
+
     def columns(self) -> dict[str, np.ndarray]:
         """The table behind `to_frame`, as plain arrays."""
         columns = {
             "decay": self.decays,
+            "timescale": self.timescales,
+            "kept_at": self.kept_at,
             "train_loss": self.train_loss,
             "valid_loss": self.valid_loss,
             "valid_se": self.valid_se,

@@ -121,20 +121,24 @@ def _against_weakest(runs: Runs, scores: Scores, best: int) -> Iterator[str]:
 
 def _stopping_early(runs: Runs, best: int) -> Iterator[str]:
     history = runs.history
-    if history is None or history.valid_loss is None:
+    if history is None or history.valid_loss is None or runs.kept_at is not None:
         return
     undecayed, chosen = history.valid_loss[:, 0], history.valid_loss[-1, best]
     early = int(np.where(np.isnan(undecayed), np.inf, undecayed).argmin())
     if undecayed[early] < chosen - _NOTABLE * abs(chosen):
         yield (
-            f"Stopping early beats decay here: with no decay, the held-out loss was {undecayed[early]:.4g} after epoch "
-            f"{history.epochs[early]}, and the best strength ends at {chosen:.4g}."
+            f"Stopping early beats decay here: with no decay, the held-out loss was {undecayed[early]:.4g} after "
+            f"{history.unit} {history.times[early]}, and the best strength ends at {chosen:.4g}."
         )
 
 
 def _not_settled(runs: Runs, scores: Scores | None, index: int) -> Iterator[str]:
     history = runs.history
-    if history is None or len(history.epochs) < 2:
+    if (
+        history is None
+        or len(history.epochs) < 2
+        or (runs.kept_at is not None and runs.kept_at[index] < history.times[-1])
+    ):
         return
     start = min(len(history.epochs) * 3 // 4, len(history.epochs) - 2)
     curve = history.train_loss[:, index]
@@ -146,5 +150,6 @@ def _not_settled(runs: Runs, scores: Scores | None, index: int) -> Iterator[str]
     if steady and drop > max(_STILL_FALLING * abs(tail[0]), _NEGLIGIBLE * abs(size)) and tail[0] > 0:
         yield (
             f"Training has not settled at decay {runs.decays[index]:.3g}: the training loss fell another "
-            f"{drop / tail[0]:.0%} after epoch {history.epochs[start]}. More epochs may change the choice."
+            f"{drop / tail[0]:.0%} after {history.unit} {history.times[start]}. "
+            f"More {history.unit}s may change the choice."
         )

@@ -34,6 +34,17 @@ def strength_table(sweep: Sweep, most: int = _SHOWN_ROWS) -> list[list[str]]:
     return table
 
 
+def timescale_sentence(sweep: Sweep) -> str:
+    if sweep.timescales is None or not sweep.best_decay:
+        return ""
+    epochs, rows = sweep.timescales[shown_index(sweep)], sweep.settings["batch_size"]
+    return (
+        f"The chosen timescale, 1/(lr·decay), is {epochs:.3g} epochs. As a rule of thumb, keep it: use decay "
+        f"{sweep.decay_for(batch_size=2 * rows):.3g} at batch size {2 * rows}, or "
+        f"{sweep.decay_for(times_the_data=2):.3g} with twice the data."
+    )
+
+
 def _headline(sweep: Sweep) -> str:
     text, choice = f"Sweep of {counted(len(sweep.decays), 'strength')} ({sweep.method.engine})", sweep.choice
     if sweep.best_index is None:
@@ -48,7 +59,14 @@ def as_text(sweep: Sweep) -> str:
     lines = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in table]
     if len(table) - 1 < len(sweep.decays):
         lines.append(f"({len(table) - 1} rows shown; to_frame() has all)")
-    return "\n".join([_headline(sweep), *lines, *(f"Note: {note}" for note in sweep.notes)])
+    return "\n".join(
+        [
+            _headline(sweep),
+            *lines,
+            *filter(None, [timescale_sentence(sweep)]),
+            *(f"Note: {note}" for note in sweep.notes),
+        ]
+    )
 
 
 def as_html(sweep: Sweep) -> str:
@@ -56,5 +74,6 @@ def as_html(sweep: Sweep) -> str:
         return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
     header, *rows = strength_table(sweep)
+    notes = [*filter(None, [timescale_sentence(sweep)]), *sweep.notes]
     body = "".join(f"<tr>{wrap('td', row)}</tr>" for row in rows)
-    return f"{wrap('p', [_headline(sweep)])}<table><tr>{wrap('th', header)}</tr>{body}</table>{wrap('p', sweep.notes)}"
+    return f"{wrap('p', [_headline(sweep)])}<table><tr>{wrap('th', header)}</tr>{body}</table>{wrap('p', notes)}"

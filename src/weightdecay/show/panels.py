@@ -40,21 +40,57 @@ def draw_history(
     marker = "o" if len(history.epochs) == 1 else None
     for name, loss in drawn.items():
         for column, colour in zip(loss.T, style.COLOURS, strict=False):
-            ax.plot(history.epochs, column, dashes[name], color=colour, marker=marker, linewidth=1.4)
+            ax.plot(history.times, column, dashes[name], color=colour, marker=marker, linewidth=1.4)
     style.value_axis(ax, np.concatenate(list(drawn.values())), always_log=True)
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     handles = [Line2D([], [], color=colour) for colour in style.COLOURS[: len(shown)]]
     handles += [Line2D([], [], color=style.GREY, linestyle=dashes[name]) for name in drawn]
     style.legend(ax, handles, [*(f"decay {decays[index]:.3g}" for index in shown), *drawn])
-    style.finish(ax, "Loss during training", "epoch", ylabel)
+    style.finish(ax, "Loss during training", history.unit, ylabel)
 
 
 def curves(ax: Axes, sweep: Sweep) -> None:
-    assert sweep.history is not None
+    draw_history(ax, sweep.decays, sweep.history, _drawn_runs(sweep), sweep.method.loss_name)
+
+
+def _drawn_runs(sweep: Sweep) -> np.ndarray:
     usable = np.flatnonzero(~sweep.diverged | sweep.diverged.all())
-    if len(usable) > _CURVES:
-        usable = np.union1d(usable[spread_out(len(usable), _CURVES - 1)], [shown_index(sweep)])
-    draw_history(ax, sweep.decays, sweep.history, usable, sweep.method.loss_name)
+    if len(usable) <= _CURVES:
+        return usable
+    return np.union1d(usable[spread_out(len(usable), _CURVES - 1)], [shown_index(sweep)])
+
+
+def metric(ax: Axes, sweep: Sweep, name: str) -> None:
+    history, shown = sweep.history, _drawn_runs(sweep)
+    lines = _over_time(ax, history, history.metrics[name][:, shown].T)
+    style.legend(ax, lines, [f"decay {sweep.decays[index]:.3g}" for index in shown])
+    style.finish(ax, f"Held-out {style.short(name)} during training", history.unit, "")
+    style.literal(ax.title)
+
+
+def layers(ax: Axes, sweep: Sweep) -> None:
+    """At the chosen strength. Those that change the most are named."""
+    history, index = sweep.history, shown_index(sweep)
+    names, norms = list(history.layer_norms), np.array([each[:, index] for each in history.layer_norms.values()])
+    with np.errstate(all="ignore"):
+        order = np.argsort(np.nan_to_num(np.fmin.reduce(norms, axis=1) / np.fmax.reduce(norms, axis=1), nan=1))
+    named, others = np.sort(order[:_NAMED]), order[_NAMED : _NAMED + _UNNAMED]
+    for layer in others:
+        ax.plot(history.times, norms[layer], color="#cccccc", linewidth=0.6)
+    lines = _over_time(ax, history, norms[named])
+    style.value_axis(ax, norms)
+    style.legend(ax, lines, [names[layer].removesuffix(".weight") for layer in named])
+    style.finish(ax, f"Each layer at decay {sweep.decays[index]:.3g}", history.unit, _norm_name(sweep))
+
+
+def _over_time(ax: Axes, history: History, rows: np.ndarray) -> list[Line2D]:
+    marker = "o" if len(history.times) == 1 else None
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    return [ax.plot(history.times, row, color=c, marker=marker)[0] for row, c in zip(rows, style.COLOURS, strict=False)]
+
+
+def _norm_name(sweep: Sweep) -> str:
+    return "‖w − start‖" if sweep.runs.from_start else "‖w‖"
 
 
 def _by_strength(ax: Axes, sweep: Sweep, values: np.ndarray, label: str, colour: str, dash: str = "-") -> np.ndarray:
@@ -116,7 +152,7 @@ def norm(ax: Axes, sweep: Sweep) -> None:
         style.legend(ax, *ax.get_legend_handles_labels())
     _mark_choice(ax, sweep)
     style.value_axis(ax, values)
-    style.finish(ax, "Weight norm by strength", _strength_name(sweep), "‖w‖")
+    style.finish(ax, "Weight norm by strength", _strength_name(sweep), _norm_name(sweep))
 
 
 def coefficients(ax: Axes, sweep: Sweep, target: int = 0) -> None:

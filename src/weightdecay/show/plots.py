@@ -1,6 +1,7 @@
 """`plot`: a sweep's pictures side by side."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from io import BytesIO
 from typing import Any
 
@@ -22,6 +23,9 @@ _MARGINS = {"left": 0.8, "right": 0.15, "bottom": 0.5, "top": 0.35}  # inches ar
 def available_panels(sweep: Sweep) -> dict[str, Callable[[Axes, Sweep], None]]:
     found: dict[str, Callable[[Axes, Sweep], None]] = {} if sweep.history is None else {"curves": draw.curves}
     found |= {"loss": draw.loss, "norm": draw.norm}
+    if sweep.history is not None and sweep.history.layer_norms:
+        own = {name: partial(draw.metric, name=name) for name in sweep.history.metrics}
+        found |= {"layers": draw.layers} | {name: each for name, each in own.items() if name not in (*found, "layers")}
     found |= {"coefficients": draw.coefficients} if sweep.linear else {}
     if sweep.scores is not None and sweep.scores.classes is not None:
         found["calibration"] = classes.calibration
@@ -35,8 +39,9 @@ def plot(sweep: Sweep, ax: Any = None, *, panels: str | Sequence[str] | None = N
 
     Args:
         ax: Your own axes, one or several. They get the panels in order, as far as they go.
-        panels: Any of "curves" (loss by epoch), "loss" and "norm" (by strength), "coefficients", and for
-            `sweep_glm` "calibration", "confusion" and "ratios". By default all that the sweep has.
+        panels: Any of "curves" (loss by epoch), "loss" and "norm" (by strength), "coefficients", for a network
+            "layers" and each metric's name, and for `sweep_glm` "calibration", "confusion" and "ratios". By default
+            all that the sweep has.
     """
     if not isinstance(sweep, Sweep):
         raise InputError(f"plot needs a Sweep, not {type(sweep).__name__}. Use a RidgeCV's sweep_, or a fit's sweep.")

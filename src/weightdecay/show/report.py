@@ -20,7 +20,7 @@ from weightdecay.results.effects import Effects
 from weightdecay.results.sweep import Sweep
 from weightdecay.show import classes, digest, panels, term_tables, terms
 from weightdecay.show.origin import Origin
-from weightdecay.show.overview import output_labels, strength_table
+from weightdecay.show.overview import output_labels, strength_table, timescale_sentence
 from weightdecay.show.plots import available_panels, grid
 
 _PICTURED_TARGETS = 3
@@ -69,7 +69,8 @@ def render(sweep: Sweep, origin: Origin | None = None) -> bytes:
         origin=origin,
         choice=digest.choice_sentence(sweep),
         scores=digest.score_table(sweep, origin),
-        overview=pictures("curves", "loss", "norm"),
+        overview=pictures("curves", *(sweep.history.metrics if sweep.history else ()), "loss", "norm", "layers"),
+        timescale=timescale_sentence(sweep),
         classes=pictures("calibration", "confusion"),
         targets=[_target(sweep, origin, output, labels) for output in range(min(len(labels), _LISTED_TARGETS))],
         ladder=term_tables.ladder_table(origin.ladder, family) if origin and origin.ladder and family else [],

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from copy import copy
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from weightdecay.data.arrays import as_numbers, ceil_divide, in_memory
 from weightdecay.engines.nets.randomness import GENERATORS
 
 _RESIDENT_BYTES = 2**31  # tensors up to this size move to the device once
+_SAMPLE_BYTES = 2**28
 _MOST_UNSIZED, _LONGEST_COUNT = 10_000, 30  # batches and seconds, for a stream that doesn't say its length
 
 
@@ -66,6 +68,7 @@ class Batches:
     in_memory: bool
     batch_size: int
     device: torch.device
+    collate: Callable[[list[Any]], Any] | None = None  # the source then holds rows
 
     def __call__(self, order: torch.Generator | None = None) -> Iterator[Any]:
         """One epoch, shuffled by `order` if there is one. A loader keeps its own order and batch size."""
@@ -75,11 +78,40 @@ class Batches:
             return
         batches = self.source
         if isinstance(batches, IterableDataset):
-            batches = DataLoader(batches, self.batch_size)
-        elif not _is_batches(batches):
-            batches = DataLoader(batches, batch_sampler=[rows.tolist() for rows in self._indices(order, batches)])
+            batches = DataLoader(batches, self.batch_size, collate_fn=self.collate)
+        elif self._is_indexed:
+            indices = [rows.tolist() for rows in self._indices(order, batches)]
+            batches = DataLoader(batches, batch_sampler=indices, collate_fn=self.collate)
         for batch in _read_on_host(batches):
             yield map_tensors(lambda tensor: tensor.detach().to(self.device, copy=True), batch)
+
+    @property
+    def _is_indexed(self) -> bool:
+        """The source holds rows that can be picked by number."""
+        return not isinstance(self.source, IterableDataset) and bool(self.collate or not _is_batches(self.source))
+
+    @property
+    def stated_count(self) -> int | None:
+        """Batches in an epoch, if that is known without reading them."""
+        if self.in_memory or self._is_indexed:
+            return ceil_divide(len(tensors_in(self.source)[0] if self.in_memory else self.source), self.batch_size)
+        is_stream = isinstance(getattr(self.source, "dataset", self.source), IterableDataset)
+        return None if is_stream else _length(self.source)
+
+    def sample(self, count: int, seed: int) -> "Batches":
+        """A fixed part of `count` batches or fewer, which is held in memory."""
+        if (self.stated_count or count + 1) <= count:
+            return self
+        order = torch.Generator().manual_seed(seed)
+        if self.in_memory:
+            rows = torch.cat(self._indices(order, tensors_in(self.source)[0])[:count])
+            return replace(self, source=map_tensors(lambda tensor: tensor.index_select(0, rows), self.source))
+        held, room = [], _SAMPLE_BYTES
+        for batch in islice(self(order), count):
+            held.append(map_tensors(Tensor.cpu, batch))
+            if (room := room - sum(tensor.nbytes for tensor in tensors_in(batch))) < 0:
+                break
+        return replace(self, source=_Ready(held), collate=None)
 
     def _indices(self, order: torch.Generator | None, rows: Sized) -> tuple[Tensor, ...]:
         if order is None:
@@ -96,21 +128,16 @@ class Batches:
     @cached_property
     def count(self) -> int:
         """Batches in an epoch."""
-        if self.in_memory or not (_is_batches(self.source) or isinstance(self.source, IterableDataset)):
-            return ceil_divide(len(tensors_in(self.source)[0] if self.in_memory else self.source), self.batch_size)
-        try:
-            stated = len(self.source)
-        except TypeError:
-            stated = None
-        if stated is not None and not isinstance(getattr(self.source, "dataset", self.source), IterableDataset):
-            return stated
+        if self.stated_count is not None:
+            return self.stated_count
+        stated = _length(self.source)
         most, deadline = _MOST_UNSIZED + 2 * (stated or 0), time.monotonic() + _LONGEST_COUNT
         count = 0
         for count, _ in enumerate(self(), 1):
             if count > most or (stated is None and time.monotonic() > deadline):
                 raise InputError(
                     f"{self.name} seems to be endless: it has given {count:,} batches and goes on. "
-                    "Cut it short with itertools.islice in its __iter__, or if it does end, give it a __len__."
+                    "Train by max_steps=, cut it short with itertools.islice in its __iter__, or give it a __len__."
                 )
         return count
 
@@ -119,7 +146,8 @@ class Batches:
         """Whether it is sure that the first dimension of each tensor counts independent rows."""
         if isinstance(self.source, DataLoader):
             return self.source.collate_fn is default_collate
-        return self.in_memory or isinstance(self.source, IterableDataset) or not _is_batches(self.source)
+        is_rows = self.in_memory or isinstance(self.source, IterableDataset) or self._is_indexed
+        return is_rows and self.collate is None
 
     @property
     def generators(self) -> list[Any]:
@@ -131,6 +159,41 @@ class Batches:
             ]
         attributes = [value for holder in holders for value in getattr(holder, "__dict__", {}).values()]
         return list({id(value): value for value in attributes if isinstance(value, GENERATORS)}.values())
+
+
+@dataclass(frozen=True)
+class _Ready:
+    """Batches that can't be taken for rows."""
+
+    batches: list[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.batches)
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+
+def _length(source: Any) -> int | None:
+    try:
+        return len(source)
+    except TypeError:
+        return None
+
+
+def _is_dict_row(item: Any) -> bool:
+    """As a tokenizer gives it, or with a single label."""
+    if not isinstance(item, Mapping):
+        return False
+    label = item.get("labels", item.get("label"))
+    return not tensors_in(item) or isinstance(label, int | float) or getattr(label, "ndim", None) == 0
+
+
+def _stacked_dicts(rows: list[Mapping[str, Any]]) -> dict[str, Tensor]:
+    try:
+        return {key: torch.stack([torch.as_tensor(row[key]) for row in rows]) for key in rows[0]}
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"The rows can't be stacked as they are ({error}). Pass collate_fn= to pad them.") from error
 
 
 def _read_on_host(batches: Iterable[Any]) -> Iterator[Any]:
@@ -156,9 +219,20 @@ def _is_batches(source: Any) -> bool:
     return not (isinstance(target, int | float) or getattr(target, "ndim", None) == 0)
 
 
-def make_batches(data: Any, name: str, batch_size: int, device: torch.device, dtype: torch.dtype) -> Batches:
+def make_batches(
+    data: Any, name: str, batch_size: int, device: torch.device, dtype: torch.dtype, collate: Any = None
+) -> Batches:
     if isinstance(data, Iterator):
         raise InputError(f"{name} is a one-shot iterator, and every epoch reads it again. Pass a DataLoader or a list.")
+    if collate is None and isinstance(data, list) and data and _is_dict_row(data[0]):
+        collate = _stacked_dicts
+    if collate is not None and not isinstance(data, DataLoader):
+        is_rows = isinstance(data, Dataset | list) or (
+            hasattr(data, "__getitem__") and not isinstance(data, tuple | Mapping)
+        )
+        if not (callable(collate) and is_rows):
+            raise InputError(f"collate_fn must be a function, and {name} a list of rows or a Dataset.")
+        return Batches(name, data, False, batch_size, device, collate)
     if getattr(data, "persistent_workers", False):
         # Workers that live on would carry their random state from one strength into the next.
         data = copy(data)

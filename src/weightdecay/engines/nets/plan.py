@@ -23,6 +23,7 @@ from weightdecay.engines.nets.scoring.evaluation import Scorer
 
 _STACKS_ON_CPU = 2**21  # bytes for one copy's training step; larger ones are faster alone, in a core's cache
 _CPU_STACK_BYTES = 2**28
+_BAIT = 4096.0  # a gradient that any clipping would cut
 _SHARE_OF_CARD = 4
 _THREADED_BYTES = 2**28  # all side-by-side copies together
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
@@ -63,8 +64,13 @@ def try_once(single: Single, setup: Setup, originals: Iterable[Tensor], batch: A
         saved.append(tensor.numel() * tensor.element_size())
         return tensor.detach()
 
+    baited = min(trainable, key=torch.numel)
+    baited.grad = torch.full_like(baited, _BAIT)
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), watching.HookWatcher() as watcher:
         loss = setup.task.loss(model, map_tensors(torch.clone, batch))
+    if baited.grad is not None and ((baited.grad > 0) & (baited.grad < _BAIT)).any():
+        raise InputError("step clips gradients, but it runs before there are any. Pass clip_grad_norm= instead.")
+    baited.grad = None
     if not loss.requires_grad:
         raise InputError("The loss does not depend on any trainable parameter, so there is nothing to train.")
     if not loss.isfinite():
@@ -106,6 +112,8 @@ def try_once(single: Single, setup: Setup, originals: Iterable[Tensor], batch: A
 
 def obstacle_to_stacking(setup: Setup, trial: Trial, batch: Any, scorer: Scorer, randomness: Randomness) -> str | None:
     """Why stacked copies would not match separate runs. Gradients are compared away from the template's weights."""
+    if setup.recipe.make_optimizer or setup.recipe.make_scheduler:
+        return "it has an optimizer or a scheduler of your own"
     if watching.held_outside(setup.template):
         return "it also holds a parameter or buffer in a plain attribute"
     if any(parameter.requires_grad and parameter.itemsize < 4 for parameter in setup.template.parameters()):
@@ -130,8 +138,8 @@ def obstacle_to_stacking(setup: Setup, trial: Trial, batch: Any, scorer: Scorer,
     except Exception as error:  # whatever the user's code raises under vmap, it ran without it
         return first_line(error)
 
-    pairs = [(stacked.state[name].grad, p.grad) for name, p in single.model.named_parameters() if p.requires_grad]
-    pairs += [(stacked.state[name], buffer) for name, buffer in single.model.named_buffers()]
+    pairs = [(stacked.tensors[name].grad, p.grad) for name, p in single.model.named_parameters() if p.requires_grad]
+    pairs += [(stacked.tensors[name], buffer) for name, buffer in single.model.named_buffers()]
     if any((ours is None) != (theirs is None) for ours, theirs in pairs):
         return "other parameters get gradients under vmap"
     compared = [
@@ -181,12 +189,13 @@ def plans(
     if strategy == "loop" or (strategy == "auto" and not pays):
         return [loop]
     # A graph would freeze Python's state and the CPU's random draws, and it keeps a rate that changes in float32.
-    exact_rate = setup.recipe.schedule == "constant" or next(setup.template.parameters()).dtype != torch.float64
+    exact_rate = setup.recipe.schedule.is_constant or next(setup.template.parameters()).dtype != torch.float64
     graphable = (
         device.type == "cuda"
         and in_memory
         and setup.fused
         and exact_rate
+        and setup.recipe.timeline.accumulate == 1
         and not (trial.draws_in_python or trial.draws_in_torch or trial.has_python_state)
     )
     return [replace(stacked, graphed=True), stacked, loop] if graphable else [stacked, loop]

@@ -3,10 +3,9 @@
 import inspect
 import pickle
 import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,20 @@ import torch
 
 
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+_SHARED = (random, np.random, torch.default_generator)
 
 
-def _restorer(generator: Any) -> Callable[[], object]:
-    """A call that puts a generator back in its present state."""
+def _get(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
-        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
-    if hasattr(generator, "getstate"):
-        return partial(generator.setstate, generator.getstate())
-    return partial(generator.set_state, generator.get_state())
+        return generator.bit_generator.state
+    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
+
+
+def _set(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    else:
+        (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)
 
 
 def state_of(generator: Any) -> bytes:
@@ -62,19 +66,30 @@ class Randomness:
     def torch_state(self) -> bytes:
         return torch.get_rng_state().numpy().tobytes()
 
+    @property
+    def _card(self) -> Any:
+        return None if self.device.type == "cpu" else torch.get_device_module(self.device)
+
+    def state(self) -> tuple[Any, ...]:
+        of_card = self._card.get_rng_state(self.device) if self._card else None
+        return of_card, *map(_get, (*_SHARED, *self.generators))
+
+    def restore(self, state: tuple[Any, ...]) -> None:
+        for generator, own in zip((*_SHARED, *self.generators), state[1:], strict=True):
+            _set(generator, own)
+        if self._card and state[0] is not None:
+            self._card.set_rng_state(state[0], self.device)
+
     @contextmanager
     def borrowed(self, seed: int | None = None, reseed_callers: bool = False) -> Iterator[None]:
         """Whatever is drawn inside is undone on the way out."""
-        shared = [random, np.random, torch.default_generator]
-        with ExitStack() as stack:
-            for generator in (*shared, *self.generators):
-                stack.callback(_restorer(generator))
-            card = None if self.device.type == "cpu" else torch.get_device_module(self.device)
-            if card:
-                stack.callback(card.set_rng_state, card.get_rng_state(self.device), self.device)
+        before = self.state()
+        try:
             if seed is not None:
-                for generator in (*shared, *(self.generators if reseed_callers else ())):
+                for generator in (*_SHARED, *(self.generators if reseed_callers else ())):
                     _reseed(generator, seed)
-                if card:  # torch.manual_seed would also reseed every other card
-                    card.set_rng_state(torch.Generator(self.device).manual_seed(seed).get_state(), self.device)
+                if self._card:  # torch.manual_seed would also reseed every other card
+                    self._card.set_rng_state(torch.Generator(self.device).manual_seed(seed).get_state(), self.device)
             yield
+        finally:
+            self.restore(before)

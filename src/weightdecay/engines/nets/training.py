@@ -1,123 +1,142 @@
 """The one training loop, for stacked and single copies alike."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from weightdecay.base.errors import InputError
-from weightdecay.base.threads import in_threads
-from weightdecay.data.arrays import slices
 from weightdecay.engines.nets.batches import Batches, tensors_in
-from weightdecay.engines.nets.copies.copying import copy_model
 from weightdecay.engines.nets.copies.single import Copies, Setup, Single
 from weightdecay.engines.nets.copies.stacked import Graphed, Stacked
 from weightdecay.engines.nets.copies.watching import NanWatcher
+from weightdecay.engines.nets.keeping.checkpoint import Slot
 from weightdecay.engines.nets.plan import Plan
-from weightdecay.engines.nets.randomness import Randomness
-from weightdecay.engines.nets.scoring.evaluation import Scorer
+from weightdecay.engines.nets.runs import VALID_LOSS, Run
+from weightdecay.engines.nets.session import Session
 
-TRAIN_LOSS, NORM, VALID_LOSS = range(3)  # rows of the curves; the metrics follow
-
-
-@dataclass(frozen=True, eq=False)
-class Experiment:
-    """What all repeats share."""
-
-    train: Batches
-    valid: Batches | None
-    decays: np.ndarray
-    marks: np.ndarray  # the epochs after which to evaluate
-    shuffle: bool
-    randomness: Randomness
-    seed: int  # of every evaluation, so that all of them see the same rows in the same order
-    train_scorer: Scorer
-    valid_scorer: Scorer | None = None
+_STEPS_PER_PAUSE = 50
 
 
-@dataclass(eq=False)
-class Repeat:
-    """Trains every strength from one start. `curves` is (quantities, evaluations, strengths), NaN until measured."""
+@dataclass
+class Position:
+    epoch: int = 0  # that is under way
+    batches: int = 0  # read in it
+    step: int = 0
+    evaluations: int = 0
+    at_epoch_start: Any = None  # the generators' states, from which its batches can be read again
 
-    experiment: Experiment
-    setup: Setup
-    seed: int
-    curves: np.ndarray
-    influences: dict[int, np.ndarray]  # of each held-out row on the final loss, by the strength's index
-    models: dict[int, nn.Module] | None  # filled by the strength's index, in the first repeat only
-    report: Callable[[int, bool], None]  # takes the epochs done over all strengths, and whether curves have grown
-    _batch: Any = None  # the last one that was read
-    _stop: threading.Event = field(default_factory=threading.Event)
 
-    def run(self, plan: Plan) -> None:
-        experiment, epochs = self.experiment, self.setup.recipe.epochs
-        groups = list(slices(len(experiment.decays), plan.group_size))
-        self.curves[:] = np.nan
-        with _one_thread_each() if plan.threads > 1 else nullcontext():
-            for wave in (groups[part] for part in slices(len(groups), plan.threads)):
-                with experiment.randomness.borrowed(self.seed, reseed_callers=self.models is None):
-                    runs = [self._epochs(group, plan) for group in wave]
-                    for epoch in range(1, epochs + 1):
-                        self._advance(runs)
-                        with experiment.randomness.borrowed():
-                            self.report(
-                                wave[0].start * epochs + (wave[-1].stop - wave[0].start) * epoch,
-                                epoch in experiment.marks,
-                            )
+class Training:
+    """Copies at some strengths, from one start. With a `slot`, it goes on from there and saves each evaluation."""
 
-    def _advance(self, runs: list[Iterator[None]]) -> None:
-        def on_own_core(run: Iterator[None]) -> None:
-            torch.set_num_threads(1)
-            next(run, None)
+    def __init__(
+        self, session: Session, setup: Setup, repeat: int, decays: np.ndarray, plan: Plan, slot: Slot | None
+    ) -> None:
+        self._session, self._setup, self._repeat, self._decays = session, setup, repeat, decays
+        self._plan, self._slot, self._timeline = plan, slot, setup.recipe.timeline
+        shape = VALID_LOSS + 1 + len(setup.task.metrics) + len(session.layers), len(self._timeline.marks)
+        self.runs, self.at = [Run(np.full(shape, np.nan)) for _ in decays], Position()
+        self.stop = threading.Event()
+        self._order = torch.Generator().manual_seed(session.options.seed + repeat)
+        self._batch: Any = None  # the last one that was read
 
-        if len(runs) == 1:
-            next(runs[0], None)
-        else:
-            in_threads(on_own_core, runs, cancel=self._stop.set)
+    @property
+    def is_over(self) -> bool:
+        return all(run.is_over for run in self.runs)
 
-    def _epochs(self, group: slice, plan: Plan) -> Iterator[None]:
-        """Pauses after each epoch."""
-        experiment, setup, decays = self.experiment, self.setup, self.experiment.decays[group]
-        copies: Copies
-        if plan.strategy == "loop":
-            copies = Single(setup, float(decays[0]))
-        else:
-            copies = (Graphed if plan.graphed else Stacked)(setup, decays)
-        order = torch.Generator().manual_seed(self.seed) if experiment.shuffle else None
+    @property
+    def done(self) -> int:
+        """In the unit of the timeline's marks."""
+        timeline = self._timeline
+        return int(timeline.marks[-1]) if self.is_over else self.at.step if timeline.by_steps else self.at.epoch
 
-        for epoch in range(setup.recipe.epochs):
-            if epoch:
-                yield
+    def pauses(self) -> Iterator[bool]:
+        """Trains, and pauses now and then to say whether it has just evaluated."""
+        kind = Graphed if self._plan.graphed else Stacked
+        is_alone = self._plan.strategy == "loop"
+        copies: Copies = Single(self._setup, float(self._decays[0])) if is_alone else kind(self._setup, self._decays)
+        stretches = self._stretches(copies, self._resume(copies))
+        while not self.is_over:
             try:
-                copies.set_training(True)
-                for step, batch in enumerate(self._each(experiment.train, order)):
-                    copies.step(batch, setup.recipe.rate(epoch, step))
-                if epoch + 1 in experiment.marks:
-                    # Reading a loader draws numbers, and how often we evaluate must not change the training.
-                    with nullcontext() if plan.threads > 1 else experiment.randomness.borrowed(experiment.seed, True):
-                        self._evaluate(copies, group, epoch + 1)
+                if is_due := next(stretches):
+                    self._evaluate(copies)
             except Exception:
                 # Some losses raise on NaN. That is one copy's divergence, and no reason to stop the others.
-                if plan.strategy != "loop" or not self._has_overflowed(copies):
+                if not (is_alone and self._has_overflowed(copies)):
                     raise
-                return
-        if self.models is not None:
-            self.models.update(enumerate(map(self._shelved, copies.modules()), group.start))
+                self.runs[0].is_over = is_due = True
+            if is_due and self._slot and not self.is_over:
+                self._slot.save([vars(self.at), self._random_state(), copies.state()], self.runs)
+            if self.is_over:
+                del copies, stretches  # before the next ones are made
+            yield is_due
+
+    def _resume(self, copies: Copies) -> Iterator[Any] | None:
+        """The rest of the epoch that a saved run was in."""
+        saved = self._slot.load() if self._slot else None
+        if saved is None:
+            return None
+        (position, random_state, of_copies), self.runs[:] = saved
+        self.at, rest = Position(**position), None
+        copies.restore(of_copies)
+        if self.at.batches:
+            self._restore_random_state(self.at.at_epoch_start)
+            rest = self._epoch()
+            for _ in range(self.at.batches):
+                next(rest, None)
+        self._restore_random_state(random_state)
+        return rest
+
+    def _stretches(self, copies: Copies, batches: Iterator[Any] | None) -> Iterator[bool]:
+        """Ends each stretch of training by saying whether an evaluation is due."""
+        timeline, recipe, at, gathered, size = self._timeline, self._setup.recipe, self.at, 0, 1
+        while True:
+            if batches is None:
+                at.at_epoch_start, batches = self._random_state() if self._slot else None, self._epoch()
+            copies.set_training(True)
+            for batch in batches:
+                size = size if gathered else timeline.batches_in_step(at.batches)
+                at.batches, gathered = at.batches + 1, (gathered + 1) % size
+                if gathered:
+                    copies.gather(batch, 1 / size)
+                    continue
+                copies.step(batch, recipe.rate(at.epoch, at.step), 1 / size)
+                at.step += 1
+                if timeline.by_steps and at.step == timeline.marks[at.evaluations]:
+                    yield True
+                    copies.set_training(True)
+                elif timeline.by_steps and at.step % _STEPS_PER_PAUSE == 0:
+                    yield False
+            at.epoch, at.batches, batches = at.epoch + 1, 0, None
+            if not timeline.by_steps:
+                yield at.epoch == timeline.marks[at.evaluations]
+
+    def _epoch(self) -> Iterator[Any]:
+        return self._each(self._session.train, self._order if self._session.options.shuffle else None)
 
     def _each(self, batches: Batches, order: torch.Generator | None = None) -> Iterator[Any]:
         empty = True
         for batch in batches(order):
-            if self._stop.is_set():
+            if self.stop.is_set():
                 raise KeyboardInterrupt
             empty, self._batch = False, batch
             yield batch
         if empty:
             raise InputError(f"{batches.name} gave no batches when it was read again, so it is a one-shot iterator.")
+
+    def _random_state(self) -> Any:
+        """Runs that go side by side draw nothing from the generators that they share."""
+        return self._order.get_state(), None if self._plan.threads > 1 else self._session.randomness.state()
+
+    def _restore_random_state(self, state: Any) -> None:
+        self._order.set_state(state[0])
+        if state[1] is not None and self._plan.threads == 1:
+            self._session.randomness.restore(state[1])
 
     def _has_overflowed(self, copies: Copies) -> bool:
         """Finite weights can be so large that the outputs are not."""
@@ -127,48 +146,38 @@ class Repeat:
             return False
         watcher = NanWatcher()
         with suppress(Exception), torch.no_grad(), watcher:
-            copies.map(lambda model: self.setup.task.loss(model, self._batch))
+            copies.map(lambda model: self._setup.task.loss(model, self._batch))
         return watcher.seen
 
-    def _evaluate(self, copies: Copies, group: slice, epoch: int) -> None:
-        experiment = self.experiment
+    def _aside(self) -> AbstractContextManager[None]:
+        """Reading a loader draws numbers, and how often we evaluate must not change the training."""
+        session = self._session
+        return nullcontext() if self._plan.threads > 1 else session.randomness.borrowed(session.options.seed, True)
+
+    def _evaluate(self, copies: Copies) -> None:
+        options, evaluation = self._session.options, self.at.evaluations
+        may_be_kept = options.keep == "best" or options.patience or evaluation == len(self._timeline.marks) - 1
         copies.set_training(False)
-        decayed = [weights for name, weights in copies.parameters().items() if name in self.setup.decayed]
-        norms = torch.stack([torch.linalg.vector_norm(w.reshape(len(w), -1), dim=1).cpu().double() for w in decayed])
-        train = self._each(experiment.train_scorer.enlarged(experiment.train))
-        rows = [experiment.train_scorer(copies, train).loss, norms.norm(dim=0).numpy()]
-        if experiment.valid and experiment.valid_scorer:
-            valid = self._each(experiment.valid_scorer.enlarged(experiment.valid))
-            scores = experiment.valid_scorer(copies, valid, by_row=epoch == experiment.marks[-1])
-            rows += [scores.loss, *scores.metrics]
-            if scores.influence is not None:
-                self.influences.update(enumerate(scores.influence, group.start))
-        self.curves[:, experiment.marks.searchsorted(epoch), group] = rows
+        with self._aside():
+            train, *valid = (
+                scorer(copies, self._each(scorer.enlarged(batches)), by_row=bool(place and may_be_kept))
+                for place, (scorer, batches) in enumerate(self._session.scored)
+            )
+        norms = self._norms(copies)
+        held_out = [valid[0].loss, *valid[0].metrics] if valid else [np.full(len(self.runs), np.nan)]
+        values = np.vstack([train.loss, np.linalg.norm(norms, axis=0), *held_out, norms])
+        for index, run in enumerate(self.runs):
+            if not run.is_over and run.record(evaluation, values[:, index], options.keep == "best", options.patience):
+                run.influence = valid[0].influence[index] if valid and valid[0].influence is not None else None
+                run.weights = None if self._repeat else copies.snapshot(index)
+        self.at.evaluations += 1
 
-    def _shelved(self, model: nn.Module) -> nn.Module:
-        """Off the card, and sharing with an earlier model the frozen weights that they have in common."""
-        model = model.cpu().eval()
-        assert self.models is not None
-        earlier = next(iter(self.models.copy().values()), model)
-        for mine, theirs in zip(model.parameters(), earlier.parameters(), strict=True):
-            if not mine.requires_grad and torch.equal(mine, theirs):
-                mine.data = theirs.data
-        return model
-
-
-@contextmanager
-def _one_thread_each() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)  # the workers' setting is also the default for new threads
-
-
-@dataclass(frozen=True, eq=False)
-class KeptModels:
-    by_index: dict[int, nn.Module]
-    device: torch.device
-
-    def model(self, index: np.ndarray) -> nn.Module:
-        return copy_model(self.by_index[int(index[0])]).to(self.device)
+    def _norms(self, copies: Copies) -> np.ndarray:
+        """(layers, copies): the distance from where the decay pulls to."""
+        parameters, setup, norms = copies.parameters(), self._setup, []
+        for name in self._session.layers:
+            weights = parameters[name]
+            if setup.recipe.decays_to_start:
+                weights = weights - setup.template.get_parameter(name).detach()
+            norms.append(torch.linalg.vector_norm(weights.reshape(len(weights), -1), dim=1).cpu().double())
+        return torch.stack(norms).numpy()

@@ -1,6 +1,5 @@
 """`fit_table`: the best decay for a table, and its model."""
 
-import os
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,7 +8,7 @@ from weightdecay.base.devices import exact_device
 from weightdecay.base.errors import InputError
 from weightdecay.base.files import PathLike, require_writable
 from weightdecay.base.progress import Callback
-from weightdecay.base.text import call_text
+from weightdecay.base.text import call_text, changed_from
 from weightdecay.families.known import FAMILIES, require_own_options
 from weightdecay.results.choice import RULES, Choice
 from weightdecay.results.ladder import TERMS
@@ -80,7 +79,8 @@ def fit_table(
     choices = {"terms": terms, "family": family, "power": power}
     choices |= {"decays": decays, "cv": cv, "per_target": per_target, "rule": rule, "copies": copies, "test": test}
     engine = {"standardize": standardize, "seed": seed, "device": device, "cluster": cluster}
-    call = _as_call({"data": data} | columns | choices | engine | read_options)
+    given = {"data": data} | columns | choices | engine | read_options
+    call = call_text("fit_table", "", changed_from(fit_table.__kwdefaults__ or {}, given))
     options = ReadOptions.of(read_options)
     grid = None if decays is None else checks.strengths(decays)
     checks.one_of("rule", rule, RULES)
@@ -123,15 +123,3 @@ def fit_table(
     if out is not None:
         result.save(out)
     return result
-
-
-def _is_same(value: Any, default: Any) -> bool:
-    return value is default or (isinstance(value, str) and value == default)
-
-
-def _as_call(given: dict[str, Any]) -> str:
-    """With the options that differ from their defaults."""
-    defaults = fit_table.__kwdefaults__ or {}
-    changed = {name: value for name, value in given.items() if not _is_same(value, defaults.get(name))}
-    spelt = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in changed.items()}
-    return call_text("fit_table", "", spelt)

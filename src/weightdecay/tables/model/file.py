@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from weightdecay.base.errors import InputError
-from weightdecay.base.files import PathLike
+from weightdecay.base.files import PathLike, read_versioned
 from weightdecay.families.family import Family
 from weightdecay.families.gaussian import LOG_GAUSSIAN
 from weightdecay.families.known import FAMILIES, family_named, require_own_options
@@ -22,7 +22,6 @@ from weightdecay.tables.columns.term import SavedTerm
 from weightdecay.tables.model.intervals import Intervals
 
 FORMAT, VERSION = "weightdecay-model", 2
-MAX_MODEL_BYTES = 2 * 10**9
 
 AnyColumn = Number | Boolean | Date | Category
 _ALWAYS_WRITTEN = ("type", "fill", "date_order")
@@ -114,24 +113,8 @@ _MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_v
 
 def read_content(path: PathLike) -> Content:
     file = Path(path, "model.json") if Path(path).is_dir() else Path(path)
-    if not file.is_file():
-        raise InputError(f"There is no model file {file}.")
-    if file.stat().st_size > MAX_MODEL_BYTES:
-        raise InputError(f"{file} is over the limit of {MAX_MODEL_BYTES // 10**9} GB for a model file.")
-    try:
-        content = json.loads(file.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file} is damaged or not a model file: it is not valid JSON ({error}).") from error
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise InputError(f"{file} is not a weightdecay model file.")
-    version = content.get("version")
-    if type(version) is not int or version < 1:
-        raise InputError(f"{file} is damaged: its version is not a whole number.")
-    if version > VERSION:
-        raise InputError(
-            f"{file} has format version {version}, newer than this release's {VERSION}. Upgrade weightdecay."
-        )
-    for older in range(version, VERSION):
+    content = read_versioned(file, FORMAT, VERSION, "model")
+    for older in range(content["version"], VERSION):
         content = _MIGRATIONS[older](content)
     try:
         return _validated(content)

@@ -4,6 +4,8 @@ from copy import deepcopy
 
 from torch import Tensor, nn
 
+Weights = dict[str, Tensor] | nn.Module  # a whole module where tensors alone would not bring it back
+
 
 def copy_model(model: nn.Module) -> nn.Module:
     """`deepcopy`, which alone drops parameters' hooks and marks, and refuses the computed weights of pruned layers."""
@@ -19,6 +21,27 @@ def copy_model(model: nn.Module) -> nn.Module:
         for hook in (original._post_accumulate_grad_hooks or {}).values():
             parameter.register_post_accumulate_grad_hook(hook)
     return twin
+
+
+def changing_tensors(model: nn.Module, with_frozen: bool = False) -> dict[str, Tensor]:
+    """The trained parameters and the buffers, each once."""
+    parameters = {name: p.detach() for name, p in model.named_parameters() if p.requires_grad or with_frozen}
+    return parameters | {name: buffer.detach() for name, buffer in model.named_buffers()}
+
+
+def load_tensors(model: nn.Module, tensors: dict[str, Tensor]) -> nn.Module:
+    """In place, so that tied weights stay tied. A buffer may have changed its shape."""
+    device = next(model.parameters()).device
+    for name, saved in tensors.items():
+        owner, _, own_name = name.rpartition(".")
+        held = getattr(model.get_submodule(owner), own_name)
+        if isinstance(held, nn.Parameter) or (
+            held is not None and (held.shape, held.dtype) == (saved.shape, saved.dtype)
+        ):
+            held.detach().copy_(saved)
+        else:
+            setattr(model.get_submodule(owner), own_name, saved.to(device, copy=True))
+    return model
 
 
 def has_backward_hooks(model: nn.Module) -> bool:

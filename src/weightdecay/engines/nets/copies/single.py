@@ -1,13 +1,15 @@
 """One copy of the model at one strength, trained as anyone would."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor, nn
 
 from weightdecay.engines.nets.batches import map_tensors
-from weightdecay.engines.nets.copies.copying import copy_model, set_training
+from weightdecay.engines.nets.copies.copying import Weights, changing_tensors, copy_model, load_tensors, set_training
+from weightdecay.engines.nets.copies.optimizing import Optimizing, own_optimizers
 from weightdecay.engines.nets.groups import param_groups
 from weightdecay.engines.nets.recipe import Recipe
 from weightdecay.engines.nets.task import Task
@@ -23,47 +25,71 @@ class Setup:
     recipe: Recipe
     fused: bool
     held_in_eval: list[str]
+    has_state: bool = False  # running it changes more than its trained parameters and its buffers
 
 
 class Copies(Protocol):
     """Copies of the model that take each step together. Results have a row for each."""
 
     def set_training(self, training: bool) -> None: ...
-    def step(self, batch: Any, lr: float) -> None: ...
+    def gather(self, batch: Any, share: float) -> None:
+        """Add this share of a batch's gradient to the next step's."""
+
+    def step(self, batch: Any, lr: float, share: float = 1.0) -> None: ...
     def map(self, function: Callable[[nn.Module], Any]) -> Any: ...
     def parameters(self) -> dict[str, Tensor]: ...
-    def modules(self) -> Iterable[nn.Module]: ...
+    def snapshot(self, index: int) -> Weights:
+        """One copy as it is now, off the card."""
+
+    def state(self) -> Any: ...
+
+    def restore(self, state: Any) -> None: ...
 
 
 class Single:
     def __init__(self, setup: Setup, decay: float) -> None:
-        self.model, self._task, self._held = copy_model(setup.template), setup.task, setup.held_in_eval
-        groups = param_groups(self.model, decay, decay_filter=lambda name, _: name in setup.decayed)
-        trainable = groups.decayed | groups.spared
-        self._inputs = list(trainable.values())
-        # 16 bits would round away a step's decay, so the optimizer works on float32 master weights.
-        self._masters = {p: p.detach().float() for p in self._inputs if p.itemsize < 4}
+        self.model, self._setup, recipe = copy_model(setup.template), setup, setup.recipe
+        trainable = {name: parameter for name, parameter in self.model.named_parameters() if parameter.requires_grad}
+        self._inputs, self._is_gathering = list(trainable.values()), False
+        # 16 bits would round away a step's decay, so our optimizers work on float32 master weights.
+        self._masters = {p: p.detach().float() for p in self._inputs if p.itemsize < 4 and not recipe.make_optimizer}
         self._trainable = {name: self._masters.get(p, p) for name, p in trainable.items()}
+        starts = {weights: setup.template.get_parameter(name).detach() for name, weights in self._trainable.items()}
+        optimizers = own_optimizers(recipe, self.model, decay) if recipe.make_optimizer else [self._built_in(decay)]
+        self.optimizing = Optimizing(optimizers, recipe, starts)
+
+    def _built_in(self, decay: float) -> torch.optim.Optimizer:
+        setup = self._setup
+        groups = param_groups(self.model, decay, decay_filter=lambda name, _: name in setup.decayed)
         for group in groups:
             group["params"] = [self._masters.get(p, p) for p in group["params"]]
         # Fused SGD fails on a parameter whose momentum starts later than the others'.
-        self._optimizer = setup.recipe.build(groups, setup.fused and not setup.recipe.options.get("momentum"))
+        has_momentum = setup.recipe.options.get("momentum") or (
+            setup.recipe.make_scheduler and setup.recipe.name == "sgd"
+        )
+        return setup.recipe.build(groups, setup.fused and not has_momentum)
 
     def set_training(self, training: bool) -> None:
-        set_training(self.model, training, self._held)
+        set_training(self.model, training, self._setup.held_in_eval)
 
-    def backward(self, batch: Any) -> None:
-        for parameter in self._inputs:
+    def backward(self, batch: Any, share: float = 1.0) -> None:
+        for parameter in () if self._is_gathering else self._inputs:
             parameter.grad = None
-        self._task.loss(self.model, batch).backward(inputs=self._inputs)
+        loss = self._setup.task.loss(self.model, batch)
+        (loss if share == 1 else loss * share).backward(inputs=self._inputs)
 
-    def step(self, batch: Any, lr: float) -> None:
-        self.backward(batch)
-        for group in self._optimizer.param_groups:
-            group["lr"] = lr
+    def gather(self, batch: Any, share: float) -> None:
+        self.backward(batch, share)
+        self._is_gathering = True
+
+    def step(self, batch: Any, lr: float, share: float = 1.0) -> None:
+        self.backward(batch, share)
+        self._is_gathering = False
         for parameter, master in self._masters.items():
             master.grad = None if parameter.grad is None else parameter.grad.float()
-        self._optimizer.step()
+        if limit := self._setup.recipe.clip_grad_norm:
+            nn.utils.clip_grad_norm_(self._trainable.values(), limit)
+        self.optimizing.step(lr)
         for parameter, master in self._masters.items():
             parameter.detach().copy_(master)
 
@@ -73,6 +99,19 @@ class Single:
     def parameters(self) -> dict[str, Tensor]:
         return {name: parameter.detach()[None] for name, parameter in self._trainable.items()}
 
-    def modules(self) -> Iterable[nn.Module]:
-        self.model.zero_grad()
-        return [self.model]
+    def snapshot(self, index: int) -> Weights:
+        if self._setup.has_state:
+            self.model.zero_grad()
+            return copy_model(self.model).cpu()
+        return {name: tensor.to("cpu", copy=True) for name, tensor in changing_tensors(self.model).items()}
+
+    def state(self) -> Any:
+        tensors = changing_tensors(self.model, with_frozen=self._setup.has_state)
+        return tensors, list(self._masters.values()), self.optimizing.state()
+
+    def restore(self, state: Any) -> None:
+        tensors, masters, optimizing = state
+        load_tensors(self.model, tensors)
+        for master, saved in zip(self._masters.values(), masters, strict=True):
+            master.copy_(saved)
+        self.optimizing.restore(optimizing)

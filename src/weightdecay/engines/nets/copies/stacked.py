@@ -4,7 +4,7 @@ The real optimizer runs on the stacked tensors with no decay, since its rules ar
 decay is one more step beside it: on the weights for AdamW, and on the gradient for SGD and Adam.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from weightdecay.engines.nets.batches import map_tensors, tensors_in
-from weightdecay.engines.nets.copies.copying import copy_model, set_training
+from weightdecay.engines.nets.copies.copying import Weights, copy_model, set_training
+from weightdecay.engines.nets.copies.decaying import decay_step
 from weightdecay.engines.nets.copies.single import Setup
 from weightdecay.engines.nets.copies.watching import SyncWatcher
 
@@ -29,8 +30,8 @@ class Stacked:
         self._setup, self._count, self._model = setup, len(decays), copy_model(setup.template)
         self._trainable = [name for name, parameter in self._model.named_parameters() if parameter.requires_grad]
         own = {name: self._model.get_parameter(name) for name in self._trainable} | dict(self._model.named_buffers())
-        self.state = {name: torch.stack([tensor.detach()] * len(decays)) for name, tensor in own.items()}
-        self._inputs = [self.state[name].requires_grad_() for name in self._trainable]
+        self.tensors = {name: torch.stack([tensor.detach()] * len(decays)) for name, tensor in own.items()}
+        self._inputs = [self.tensors[name].requires_grad_() for name in self._trainable]
 
         # Every place that holds one of the tensors, so that tied weights and shared layers all see the copy's.
         position = {id(tensor): index for index, tensor in enumerate(own.values())}
@@ -42,10 +43,15 @@ class Stacked:
             if id(tensor) in position
         ]
         self._decayed = [
-            (weights, weights.new_tensor(decays).reshape(-1, *[1] * (weights.ndim - 1)))
-            for weights in (self.state[name] for name in self._trainable if name in setup.decayed)
+            (weights, self._start(name), weights.new_tensor(decays).reshape(-1, *[1] * (weights.ndim - 1)))
+            for name, weights in zip(self._trainable, self._inputs, strict=True)
+            if name in setup.decayed
         ]
+        self._is_gathering = False
         self._optimizer = self._build_optimizer()
+
+    def _start(self, name: str) -> Tensor | None:
+        return self._setup.template.get_parameter(name).detach() if self._setup.recipe.decays_to_start else None
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
         return self._setup.recipe.build(self._inputs, self._setup.fused)
@@ -59,40 +65,52 @@ class Stacked:
                 raise CannotStackError("it replaces a buffer or a parameter while it runs")
             return result
 
-        return torch.func.vmap(one_copy, randomness="same")(*self.state.values())
+        return torch.func.vmap(one_copy, randomness="same")(*self.tensors.values())
 
     def set_training(self, training: bool) -> None:
         set_training(self._model, training, self._setup.held_in_eval)
 
-    def backward(self, batch: Any) -> None:
-        for weights in self._inputs:
+    def backward(self, batch: Any, share: float = 1.0) -> None:
+        for weights in () if self._is_gathering else self._inputs:
             weights.grad = None
-        self.map(lambda model: self._setup.task.loss(model, batch)).sum().backward(inputs=self._inputs)
+        loss = self.map(lambda model: self._setup.task.loss(model, batch)).sum()
+        (loss if share == 1 else loss * share).backward(inputs=self._inputs)
 
-    def step(self, batch: Any, lr: Any) -> None:
-        self.backward(batch)
-        recipe = self._setup.recipe
-        with torch.no_grad():
-            for weights, decay in self._decayed:
-                if weights.grad is None:  # torch.optim leaves unused parameters alone
-                    continue
-                if recipe.decouples:
-                    weights.mul_(1 - lr * decay)
-                else:
-                    weights.grad.addcmul_(weights, decay, value=-1 if recipe.options.get("maximize") else 1)
+    def gather(self, batch: Any, share: float) -> None:
+        self.backward(batch, share)
+        self._is_gathering = True
+
+    def _clip(self, limit: float) -> None:
+        """As `clip_grad_norm_` would for each copy alone."""
+        gradients = [weights.grad for weights in self._inputs if weights.grad is not None]
+        norms = torch.stack([torch.linalg.vector_norm(each.reshape(self._count, -1), dim=1) for each in gradients])
+        factors = (limit / (torch.linalg.vector_norm(norms, dim=0) + 1e-6)).clamp(max=1)
+        for each in gradients:
+            each.mul_(factors.reshape(-1, *[1] * (each.ndim - 1)))
+
+    def step(self, batch: Any, lr: Any, share: float = 1.0) -> None:
+        self.backward(batch, share)
+        recipe, self._is_gathering = self._setup.recipe, False
+        if recipe.clip_grad_norm:
+            self._clip(recipe.clip_grad_norm)
+        for weights, start, decay in self._decayed:
+            decay_step(weights, start, decay, lr, recipe.decouples, recipe.options.get("maximize", False))
         self._optimizer.param_groups[0]["lr"] = lr
         self._optimizer.step()
 
     def parameters(self) -> dict[str, Tensor]:
-        return {name: self.state[name].detach() for name in self._trainable}
+        return {name: self.tensors[name].detach() for name in self._trainable}
 
-    def modules(self) -> Iterator[nn.Module]:
-        for index in range(self._count):
-            model = copy_model(self._setup.template)
-            for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-                if name in self.state:
-                    tensor.detach().copy_(self.state[name].detach()[index])
-            yield model
+    def snapshot(self, index: int) -> Weights:
+        return {name: tensor.detach()[index].to("cpu", copy=True) for name, tensor in self.tensors.items()}
+
+    def state(self) -> Any:
+        return {name: tensor.detach() for name, tensor in self.tensors.items()}, self._optimizer.state_dict()
+
+    def restore(self, state: Any) -> None:
+        for name, saved in state[0].items():
+            self.tensors[name].detach().copy_(saved)
+        self._optimizer.load_state_dict(state[1])
 
 
 class Graphed(Stacked):
@@ -105,11 +123,11 @@ class Graphed(Stacked):
     def _build_optimizer(self) -> torch.optim.Optimizer:
         recipe, device = self._setup.recipe, self._inputs[0].device
         # A graph freezes Python numbers, so a rate that changes has to live on the card.
-        self._lr: Any = recipe.lr if recipe.schedule == "constant" else torch.tensor(recipe.lr, device=device)
+        self._lr: Any = recipe.lr if recipe.schedule.is_constant else torch.tensor(recipe.lr, device=device)
         self._stream = torch.cuda.Stream(device)
         return recipe.build(self._inputs, True, lr=self._lr, **({} if recipe.name == "sgd" else {"capturable": True}))
 
-    def backward(self, batch: Any) -> None:
+    def backward(self, batch: Any, share: float = 1.0) -> None:
         if self._steps != _EAGER_STEPS:
             super().backward(batch)
             return
@@ -118,7 +136,8 @@ class Graphed(Stacked):
         if watcher.seen:
             raise CannotStackError("its step waits for the host, which a graph can't do")
 
-    def step(self, batch: Any, lr: float) -> None:
+    def step(self, batch: Any, lr: float, share: float = 1.0) -> None:
+        """Steps of several batches are never graphed, so `share` is 1."""
         if isinstance(self._lr, Tensor):
             self._lr.fill_(lr)
         if self._batch is None:
@@ -152,7 +171,7 @@ class Graphed(Stacked):
 
     def _take_checked_step(self) -> None:
         """Replay the step, undo it, and take it as usual. Whatever the graph has frozen shows in the gradients."""
-        changed = tensors_in([*self.state.values(), *self._optimizer.state.values()])
+        changed = tensors_in([*self.tensors.values(), *self._optimizer.state.values()])
         before = [tensor.detach().clone() for tensor in changed]
         self._graph.replay()
         replayed = self._gradients()

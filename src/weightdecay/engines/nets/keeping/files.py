@@ -1,0 +1,60 @@
+"""One safetensors file for a tree of tensors and plain values. The tree is JSON in the file's header."""
+
+import json
+import secrets
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from weightdecay.base.errors import InputError
+from weightdecay.base.trees import packed, unpacked
+
+DRAFTS = ".*.part"
+
+
+def write_tensors(path: Path, tensors: dict[str, Any], header: dict[str, str] | None = None) -> None:
+    """Whole or not at all."""
+    own, seen = {}, set()
+    for name, value in tensors.items():
+        tensor = (torch.from_numpy(np.array(value)) if isinstance(value, np.ndarray) else value).detach()
+        tensor = (tensor.to_dense() if tensor.is_sparse else tensor).cpu().contiguous()
+        is_shared = tensor.untyped_storage().data_ptr() in seen  # which safetensors refuses
+        seen.add(tensor.untyped_storage().data_ptr())
+        own[name] = tensor.clone() if is_shared else tensor
+    draft = path.with_name(DRAFTS.replace("*", secrets.token_hex(6)))
+    try:
+        save_file(own, draft, header)
+        draft.replace(path)
+    except SafetensorError as error:
+        raise OSError(f"Can't write {path}: {error}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+    try:
+        with safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from error
+
+
+def write_tree(path: Path, tree: Any) -> None:
+    tensors: dict[str, Any] = {}
+    try:
+        text = json.dumps(packed(tree, tensors))
+    except TypeError as error:
+        raise InputError(f"checkpoint= can't keep this optimizer's state: {error}.") from error
+    write_tensors(path, tensors, {"tree": text})
+
+
+def read_tree(path: Path) -> Any:
+    tensors, header = read_tensors(path)
+    try:
+        return unpacked(json.loads(header["tree"]), tensors)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged ({error!r}). Delete it, and its runs will be trained again.") from error
