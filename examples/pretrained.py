@@ -1,9 +1,8 @@
-"""Fine-tune a pretrained text encoder at several decays. Needs `pip install transformers`; downloads 90 MB."""
+"""Fine-tune a text encoder, with decay toward its pretrained weights. Needs Transformers; downloads 90 MB."""
 
 import random
 
-import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, DataCollatorWithPadding
 
 from weightdecay import ProgressBar, report, sweep_torch
 
@@ -22,21 +21,26 @@ def reviews(part, count, wrong_share):
     labels = [rng.randrange(2) for _ in range(count)]
     texts = [f"The {rng.choice(THINGS)} was {rng.choice(WORDS[part][label])}." for label in labels]
     noisy = [label ^ (rng.random() < wrong_share) for label in labels]
-    return {**tokenizer(texts, padding=True, return_tensors="pt"), "labels": torch.tensor(noisy)}
+    return [{**tokenizer(text), "label": label} for text, label in zip(texts, noisy, strict=True)]
 
 
 sweep = sweep_torch(
-    AutoModelForSequenceClassification.from_pretrained(NAME, num_labels=2),
+    lambda: AutoModelForSequenceClassification.from_pretrained(NAME, num_labels=2),
     reviews("train", 96, wrong_share=0.2),
     valid=reviews("valid", 64, wrong_share=0),
     step=lambda model, batch: model(**batch),
-    decays=[0, 1, 10, 100],
-    lr=1e-4,
+    collate_fn=DataCollatorWithPadding(tokenizer),
+    decays=[0, 300, 1000, 3000],
+    decay_to="start",
+    lr=2e-4,
+    warmup=0.1,
+    clip_grad_norm=1.0,
     lr_schedule="linear",
-    epochs=6,
+    epochs=12,
     batch_size=16,
-    repeats=2,
+    eval_every=2,
     metrics="accuracy",
+    checkpoint="pretrained-checkpoint",
     callback=ProgressBar(),
 )
 print(sweep)

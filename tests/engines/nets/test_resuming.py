@@ -25,7 +25,7 @@ def call(kind="stacked", **changes):
     X = torch.randn(60, 4)
     y = (X[:, 0] + torch.randn(60) > 0).long()
     model = nn.Sequential(
-        nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0 if kind == "threads" else 0.2), nn.Linear(8, 2)
+        nn.Linear(4, 8, bias=False), nn.BatchNorm1d(8), nn.Dropout(0 if kind == "threads" else 0.2), nn.Linear(8, 2)
     )
     options = {"model": model, "train": (X[:40], y[:40]), "valid": (X[40:], y[40:]), "loss": F.cross_entropy}
     options |= {"decays": [0, 1, 4], "lr": 0.05, "batch_size": 8, "max_steps": 12, "eval_every_steps": 3}
@@ -96,7 +96,7 @@ def test_more_strengths_train_only_the_new_ones(tmp_path):
 def test_another_call_is_refused_by_name(tmp_path):
     sweep_torch(**call(), checkpoint=tmp_path)
     (X, y), other = call()["train"], call()["model"]
-    other[0].bias.data += 1
+    other[3].bias.data += 1
     changes = {
         "model": other,
         "train": (X, y.roll(1)),
