@@ -79,8 +79,14 @@ def layers(ax: Axes, sweep: Sweep) -> None:
         ax.plot(history.times, norms[layer], color="#cccccc", linewidth=0.6)
     lines = _over_time(ax, history, norms[named])
     style.value_axis(ax, norms)
-    style.legend(ax, lines, [names[layer].removesuffix(".weight") for layer in named])
+    style.legend(ax, lines, [_end_of(names[layer]) for layer in named])
     style.finish(ax, f"Each layer at decay {sweep.decays[index]:.3g}", history.unit, _norm_name(sweep))
+
+
+def _end_of(name: str) -> str:
+    """The start of a long name is the same in every layer."""
+    name = name.removesuffix(".weight") if len(name) > 20 else name
+    return name if len(name) <= 28 else f"…{name[-27:]}"
 
 
 def _over_time(ax: Axes, history: History, rows: np.ndarray) -> list[Line2D]:

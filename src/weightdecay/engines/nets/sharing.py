@@ -2,6 +2,7 @@
 
 import secrets
 import warnings
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -61,8 +62,6 @@ def _client(cluster: Any, devices: Sequence[str]) -> Iterator[Any]:
 
 def share(runner: Runner, cluster: Any, devices: Sequence[str]) -> None:
     """Dask gives the runs of a worker that dies to another."""
-    from distributed import as_completed
-
     session, repeats = runner.session, range(runner.session.options.repeats)
     if not any(runner.groups(repeat, 1) for repeat in repeats):
         return
@@ -79,17 +78,28 @@ def share(runner: Runner, cluster: Any, devices: Sequence[str]) -> None:
             warnings.filterwarnings("ignore", "Sending large graph")
             key = f"sweep-{secrets.token_hex(8)}"
             order = client.submit(_Order, options, list(devices), plans, runner.checkpoint, key=key)
-        tasks = {
-            client.submit(_train, order, repeat, group, key=f"{key}-{repeat}-{group[0]}"): (repeat, group)
-            for repeat in repeats
-            for group in runner.groups(repeat, size)
-        }
-        try:
-            for future in as_completed(list(tasks)):
-                _receive(runner, *tasks.pop(future), future.result())
-                future.release()
-        finally:
-            client.cancel([order, *tasks])
+        waiting = deque((repeat, group) for repeat in repeats for group in runner.groups(repeat, size))
+        _hand_out(client, order, waiting, runner)
+
+
+def _hand_out(client: Any, order: Any, waiting: deque[tuple[int, list[int]]], runner: Runner) -> None:
+    """One group at a time to each idle worker. Dask alone would queue them all where the order already is."""
+    from distributed import wait
+
+    running: dict[Any, tuple[str | None, int, list[int]]] = {}
+    try:
+        while waiting or running:
+            workers, busy = set(client.nthreads()), {worker for worker, _, _ in running.values()}
+            for worker in (sorted(workers - busy) or ([] if running else [None]))[: len(waiting)]:
+                task = waiting.popleft()
+                future = client.submit(
+                    _train, order, *task, workers=worker, allow_other_workers=bool(worker), pure=False
+                )
+                running[future] = worker, *task
+            for future in wait(list(running), return_when="FIRST_COMPLETED").done:
+                _receive(runner, *running.pop(future)[1:], future.result())
+    finally:
+        client.cancel([order, *running])
 
 
 def _receive(runner: Runner, repeat: int, group: list[int], answer: bytes) -> None:
