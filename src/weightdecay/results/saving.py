@@ -46,13 +46,16 @@ def save(folder: PathLike, runs: Runs, scores: Scores | None, method: Method, ch
         kept = _stored(models, runs, method) if isinstance(models, LinearPath) else models.write(folder, prefix)
         parts = {"runs": runs, "scores": scores, "method": method, "choice": choice, "models": kept}
         content = {"format": FORMAT, "version": VERSION, "arrays": f"{prefix}-arrays.safetensors"}
-        content["sweep"] = packed(_as_plain(parts), arrays)
+        try:
+            text = json.dumps(content | {"sweep": packed(_as_plain(parts), arrays)})
+        except TypeError as error:
+            raise InputError(f"Names and classes must be text or numbers: {error}.") from error
         with whole_file(folder / f"{prefix}-arrays.safetensors") as stream:
             stream.write(as_bytes({name: np.array(array, order="C") for name, array in arrays.items()}))
         with whole_file(folder / MANIFEST) as stream:
-            stream.write(json.dumps(content).encode())
+            stream.write(text.encode())
         for path in folder.iterdir():
-            if _OWN_FILE.fullmatch(path.name) and not path.name.startswith(prefix):
+            if _OWN_FILE.fullmatch(path.name) and path.name not in text:
                 path.unlink()
     return folder
 

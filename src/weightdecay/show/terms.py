@@ -31,7 +31,8 @@ def term(ax: Axes, effects: Effects, effect: Effect, family: Family) -> None:
     subject = style.short(names[0] if len(names) == 1 else effects.target, 24)
     label = f"change in the log odds of {subject}" if family.name == "logistic" else f"change in {subject}"
     style.finish(ax, "", "", "")
-    remark = f" ({picture.remark})" if picture.remark else ""
+    of_classes = f"{len(outputs)} of {len(sizes)} classes" if 1 < len(outputs) < len(sizes) else ""
+    remark = f" ({picture.remark or of_classes})" if picture.remark or of_classes else ""
     style.literal(ax.set_title(style.short(effect.name, 42 - len(remark)) + remark, fontsize=10, y=1.0))
     if len(picture.scales) == 2:
         _map(ax, picture, picture.values[outputs[0]], label, family)

@@ -6,7 +6,9 @@ import random
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -141,6 +143,8 @@ def test_a_saved_network(tmp_path):
     assert repr(reopened) == repr(sweep) and len(plot(reopened).axes) == 5
     torch.testing.assert_close(load_sweep(tmp_path / "s").model(), dict(sweep.model().state_dict()))
     assert sorted(path.suffix for path in (tmp_path / "s").iterdir()) == [".json", *[".safetensors"] * 5]
+    reopened.save(tmp_path / "s")
+    assert_same_bits(reopened, sweep)
 
 
 @pytest.mark.parametrize("engine", [sweep_exact, sweep_sgd, sweep_glm])
@@ -190,3 +194,50 @@ def test_two_workers_of_which_one_dies(tmp_path):
             assert not Path(fuse).exists()
             assert_allclose(found.valid_loss, expected.valid_loss, rtol=1e-5)
             torch.testing.assert_close(found.model().state_dict(), expected.model().state_dict())
+
+
+def test_generators_are_found_wherever_they_are_held(tmp_path):
+    def noisy(model, batch, holder):
+        return F.cross_entropy(model(batch[0] + holder.inner.rng.normal()), batch[1])
+
+    holder = SimpleNamespace(inner=SimpleNamespace(rng=np.random.default_rng(0)))
+    sweep = sweep_torch(
+        **call(loss=None, step=partial(noisy, holder=holder), metrics=None, decays=[0, 1e-12], strategy="loop")
+    )
+    assert sweep.valid_loss[0] == pytest.approx(sweep.valid_loss[1])
+    assert holder.inner.rng.normal() == np.random.default_rng(0).normal()
+
+
+class Counting(nn.Linear):
+    calls = 0
+
+    def forward(self, X):
+        self.calls += self.training
+        return super().forward(X) * (1 + self.calls / 9)
+
+
+def test_a_counter_comes_back_from_a_checkpoint(tmp_path):
+    options = call("threads", model=Counting(4, 2))
+    assert sweep_torch(**options, checkpoint=tmp_path).model().calls == sweep_torch(**options).model().calls == 20
+
+
+def test_functions_are_told_apart_at_zero_weights_and_lost_models_are_trained_again(tmp_path):
+    model = nn.Linear(4, 2)
+    nn.init.zeros_(model.weight), nn.init.zeros_(model.bias)
+    options = call(model=model, metrics={"size": lambda output, _: output.abs().mean()})
+    first = sweep_torch(**options, checkpoint=tmp_path).model().state_dict()
+    changes = {"loss": nn.CrossEntropyLoss(label_smoothing=0.3), "metrics": {"size": lambda output, _: output.max()}}
+    for name, value in changes.items():
+        with pytest.raises(ValueError, match=f"another {name}"):
+            sweep_torch(**options | {name: value}, checkpoint=tmp_path)
+    for path in tmp_path.glob("model-*"):
+        path.unlink()
+    torch.testing.assert_close(sweep_torch(**options, checkpoint=tmp_path).model().state_dict(), first)
+
+
+def test_a_stack_under_way_goes_on_beside_a_new_strength(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        sweep_torch(**call(), checkpoint=tmp_path, callback=stopping_after(3))
+    events = []
+    sweep_torch(**call(decays=[0, 1, 2, 4]), checkpoint=tmp_path, callback=events.append)
+    assert len(events) == 1 + 4 and not list(tmp_path.glob("going-*"))

@@ -247,3 +247,10 @@ def test_lora_with_a_padding_collator_matches_trainer(tmp_path):
     data = {"valid": rows, "collate_fn": collator, "shuffle": False, "metrics": "accuracy"}
     sweep = sweep_torch(start, rows, step=lambda model, batch: model(**batch), decays=[0, 2], **recipe, **data)
     torch.testing.assert_close(sweep.model(2).state_dict(), trainer.model.state_dict(), rtol=1e-3, atol=2e-5)
+
+
+def test_a_16_bit_model_is_scored_in_32_bits(problem):
+    start, *sets = problem
+    train, valid = ((X.bfloat16(), y) for X, y in sets)
+    sweep = sweep_torch(start.bfloat16(), train, valid=valid, loss=F.cross_entropy, decays=[0], metrics="accuracy")
+    assert sweep.valid_loss[0] == pytest.approx(F.cross_entropy(sweep.model()(valid[0]).float(), valid[1]).item())

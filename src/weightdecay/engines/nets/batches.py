@@ -16,7 +16,6 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from weightdecay.base.errors import InputError
 from weightdecay.data.arrays import as_numbers, ceil_divide, in_memory
-from weightdecay.engines.nets.randomness import GENERATORS
 
 _RESIDENT_BYTES = 2**31  # tensors up to this size move to the device once
 _SAMPLE_BYTES = 2**28
@@ -148,17 +147,6 @@ class Batches:
             return self.source.collate_fn is default_collate
         is_rows = self.in_memory or isinstance(self.source, IterableDataset) or self._is_indexed
         return is_rows and self.collate is None
-
-    @property
-    def generators(self) -> list[Any]:
-        """The random generators that the loader, its samplers and its data set hold."""
-        holders = [self.source]
-        for holder in holders:
-            holders += [
-                getattr(holder, name) for name in ("dataset", "sampler", "batch_sampler") if hasattr(holder, name)
-            ]
-        attributes = [value for holder in holders for value in getattr(holder, "__dict__", {}).values()]
-        return list({id(value): value for value in attributes if isinstance(value, GENERATORS)}.values())
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def pooled(session: Session, finished: Mapping[Key, Run], call: str, details: di
     table = [[finished[repeat, index] for index in indexes] for repeat in repeats]
     runs = {(repeat, index): run for repeat, own in enumerate(table) for index, run in enumerate(own)}
     final = np.array([[run.result for run in own] for own in table]).mT  # (repeats, quantities, strengths)
-    notes = *_held_note(setup.template, setup.held_in_eval), *setup.recipe.schedule.notes()
+    notes = *_held_note(setup.template, setup.held_in_eval), *setup.recipe.schedule.notes(), *_rounding_note(session)
     return Sweep(
         runs=_runs(session, final, history(session, runs), table[0]),
         scores=_scores(session, final[:, VALID_LOSS:], table) if session.has_valid else None,
@@ -125,6 +125,12 @@ def _gain_se(table: list[list[Run]], between_repeats: np.ndarray | None) -> np.n
 def _between_repeats(values: np.ndarray) -> np.ndarray | None:
     """The standard error of the mean over the first axis."""
     return values.std(axis=0, ddof=1) / len(values) ** 0.5 if len(values) > 1 else None
+
+
+def _rounding_note(session: Session) -> tuple[str, ...]:
+    is_coarse = any(session.setup.template.get_parameter(name).itemsize < 4 for name in session.layers)
+    note = "Your optimizer works on 16-bit weights, which round a weak decay away. Ours keep float32 master weights."
+    return (note,) if is_coarse and session.setup.recipe.make_optimizer else ()
 
 
 def _held_note(template: nn.Module, held: list[str]) -> tuple[str, ...]:

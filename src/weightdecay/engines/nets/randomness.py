@@ -1,6 +1,5 @@
 """The global random generators, which models and loaders draw from and which belong to the caller."""
 
-import inspect
 import pickle
 import random
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,6 @@ import torch
 # ruff: noqa: NPY002  (users' data sets draw from NumPy's global generator)
 
 
-GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 _SHARED = (random, np.random, torch.default_generator)
 
 
@@ -34,17 +32,6 @@ def _set(generator: Any, state: Any) -> None:
 def state_of(generator: Any) -> bytes:
     state = generator.get_state().tolist() if isinstance(generator, torch.Generator) else generator
     return pickle.dumps(state)
-
-
-def held_by(function: Any) -> list[Any]:
-    """What a function reaches by name, in its closure or its module."""
-    if not inspect.isfunction(function):
-        return []
-    try:
-        names = inspect.getclosurevars(function)
-    except ValueError:  # a name that is not bound yet
-        return []
-    return [*names.nonlocals.values(), *names.globals.values()]
 
 
 def _reseed(generator: Any, seed: int) -> None:

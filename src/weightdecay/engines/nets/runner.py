@@ -30,8 +30,14 @@ class Runner:
     def groups(self, repeat: int, size: int, among: Sequence[int] | None = None) -> list[list[int]]:
         """The strengths that are left. They are cut before finished ones drop out, so a resumed call cuts alike."""
         indexes = list(range(len(self.session.decays)) if among is None else among)
-        parts = (indexes[part] for part in slices(len(indexes), size))
-        return list(filter(None, ([index for index in part if (repeat, index) not in self.finished] for part in parts)))
+        left = {float(self.session.decays[index]): index for index in indexes if (repeat, index) not in self.finished}
+        groups = []
+        for decays in self.checkpoint.under_way(repeat) if self.checkpoint and size > 1 else ():
+            if len(decays) > 1 and left.keys() >= set(decays):  # stacked copies can only go on together
+                groups.append([left.pop(decay) for decay in decays])
+        rest = set(left.values())
+        groups += [[index for index in indexes[part] if index in rest] for part in slices(len(indexes), size)]
+        return list(filter(None, groups))
 
     def run(self, repeat: int, among: Sequence[int] | None = None) -> None:
         """A later batch may take a branch that can't be stacked. What is left then goes by the next plan."""

@@ -21,7 +21,8 @@ from weightdecay.engines.nets.copies.single import Setup, Single
 from weightdecay.engines.nets.groups import DecayFilter, param_groups
 from weightdecay.engines.nets.options import Options
 from weightdecay.engines.nets.plan import Plan, Trial
-from weightdecay.engines.nets.randomness import GENERATORS, Randomness, held_by
+from weightdecay.engines.nets.randomness import Randomness
+from weightdecay.engines.nets.reaching import generators_in
 from weightdecay.engines.nets.recipe import Recipe
 from weightdecay.engines.nets.schedule import Timeline
 from weightdecay.engines.nets.scoring.evaluation import Scorer
@@ -89,7 +90,7 @@ def prepare(given: Options, device: torch.device | None) -> Session:
         for name, data in (("train", given.train), ("valid", given.valid))
         if data is not None or name == "train"
     )
-    randomness = Randomness(device, _generators(given, [train, *held_out]))
+    randomness = _randomness(given, [train, *held_out], device)
     with randomness.borrowed(seed):
         batch = train.first()
         recipe, scored_rows = _recipe(given, train)
@@ -140,12 +141,13 @@ def _check(given: Options, task: Task) -> None:
         raise InputError('keep="best" and patience go by the held-out loss, so they need valid=.')
 
 
-def _generators(given: Options, sets: list[Batches]) -> list[Any]:
-    """Those of the user's that training may draw from."""
-    functions = given.loss, given.step, given.eval_step, given.collate_fn
-    held = [value for function in functions for value in held_by(function)]
-    held += getattr(given.collate_fn, "__dict__", {}).values()
-    return [each for each in held if isinstance(each, GENERATORS)] + [g for each in sets for g in each.generators]
+def _randomness(given: Options, sets: list[Batches], device: torch.device) -> Randomness:
+    """With the generators of the user's that training may draw from. A collator may make its own at first use."""
+    holders = given.loss, given.step, given.eval_step, given.collate_fn, *(each.source for each in sets)
+    with Randomness(device, generators_in(*holders)).borrowed(given.seed):
+        if given.collate_fn or not sets[0].in_memory:
+            sets[0].first()
+    return Randomness(device, generators_in(*holders))
 
 
 def _recipe(given: Options, train: Batches) -> tuple[Recipe, Batches]:

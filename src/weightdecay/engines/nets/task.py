@@ -1,7 +1,7 @@
 """What is minimized and measured on a batch."""
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from weightdecay.base.errors import InputError
-from weightdecay.engines.nets.batches import is_pair
+from weightdecay.engines.nets.batches import is_pair, map_tensors
 
 Score = Callable[[Any, Any], Any]
 Step = Callable[[nn.Module, Any], Any]
@@ -72,6 +72,13 @@ class Task:
         if not is_pair(batch) or self.criterion is None:
             raise InputError("A batch is not a pair (X, y). Pass step=lambda model, batch: ... in place of loss.")
         output = model(batch[0])
+        if isinstance(output, Tensor) and output.is_floating_point() and output.itemsize < 4 and not model.training:
+            # A loss in 16 bits has three digits, too few to rank strengths. One with 16-bit weights of its own fails.
+            truth = map_tensors(lambda part: part.float() if part.is_floating_point() else part, batch[1])
+            with suppress(RuntimeError):
+                precise = output.float()
+                with watcher:
+                    return one_number(self.criterion(precise, shaped_like(truth, precise)), "loss"), precise
         with watcher:
             return one_number(self.criterion(output, shaped_like(batch[1], output)), "loss"), output
 

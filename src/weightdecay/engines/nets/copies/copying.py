@@ -2,8 +2,11 @@
 
 from copy import deepcopy
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
+_NUMBER = "="  # ends the name of a Python number that is kept as a tensor
 Weights = dict[str, Tensor] | nn.Module  # a whole module where tensors alone would not bring it back
 
 
@@ -23,10 +26,18 @@ def copy_model(model: nn.Module) -> nn.Module:
     return twin
 
 
-def changing_tensors(model: nn.Module, with_frozen: bool = False) -> dict[str, Tensor]:
-    """The trained parameters and the buffers, each once."""
-    parameters = {name: p.detach() for name, p in model.named_parameters() if p.requires_grad or with_frozen}
-    return parameters | {name: buffer.detach() for name, buffer in model.named_buffers()}
+def changing_tensors(model: nn.Module, with_all: bool = False) -> dict[str, Tensor]:
+    """The trained parameters and the buffers, each once. `with_all` adds frozen ones, plain tensors and numbers."""
+    found = {name: p.detach() for name, p in model.named_parameters() if p.requires_grad or with_all}
+    found |= {name: buffer.detach() for name, buffer in model.named_buffers()}
+    for prefix, module in model.named_modules() if with_all else ():
+        for key, value in vars(module).items():
+            name = f"{prefix}.{key}".lstrip(".")
+            if isinstance(value, Tensor):
+                found[name] = value.detach()
+            elif isinstance(value, int | float) and key != "training" and abs(value) < 2**63:
+                found[name + _NUMBER] = torch.from_numpy(np.array(value))
+    return found
 
 
 def load_tensors(model: nn.Module, tensors: dict[str, Tensor]) -> nn.Module:
@@ -34,9 +45,11 @@ def load_tensors(model: nn.Module, tensors: dict[str, Tensor]) -> nn.Module:
     device = next(model.parameters()).device
     for name, saved in tensors.items():
         owner, _, own_name = name.rpartition(".")
-        held = getattr(model.get_submodule(owner), own_name)
-        if isinstance(held, nn.Parameter) or (
-            held is not None and (held.shape, held.dtype) == (saved.shape, saved.dtype)
+        held = getattr(model.get_submodule(owner), own_name, None)
+        if name.endswith(_NUMBER):
+            setattr(model.get_submodule(owner), own_name.removesuffix(_NUMBER), saved.item())
+        elif isinstance(held, nn.Parameter) or (
+            isinstance(held, Tensor) and (held.shape, held.dtype) == (saved.shape, saved.dtype)
         ):
             held.detach().copy_(saved)
         else:

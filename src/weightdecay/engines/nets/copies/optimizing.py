@@ -21,6 +21,10 @@ def own_optimizers(recipe: Recipe, model: nn.Module, decay: float) -> list[optim
         raise InputError(
             f"optimizer must return a torch.optim.Optimizer, or a list of them, not {type(made).__name__}."
         )
+    if any(isinstance(each, optim.LBFGS) for each in optimizers):
+        raise InputError(
+            "LBFGS evaluates the loss again within a step, which a sweep doesn't do. Use another optimizer."
+        )
     own = set(map(id, model.parameters()))
     if any(id(p) not in own for each in optimizers for group in each.param_groups for p in group["params"]):
         raise InputError("optimizer must take its parameters from its model argument, which is the copy being trained.")

@@ -106,7 +106,7 @@ class Single:
         return {name: tensor.to("cpu", copy=True) for name, tensor in changing_tensors(self.model).items()}
 
     def state(self) -> Any:
-        tensors = changing_tensors(self.model, with_frozen=self._setup.has_state)
+        tensors = changing_tensors(self.model, with_all=self._setup.has_state)
         return tensors, list(self._masters.values()), self.optimizing.state()
 
     def restore(self, state: Any) -> None:

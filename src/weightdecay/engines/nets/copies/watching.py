@@ -1,7 +1,5 @@
 """What a model does while it runs that stacking, threads or a CUDA graph would get wrong."""
 
-from collections.abc import Iterator, Mapping
-from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -10,10 +8,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from weightdecay.engines.nets.batches import map_tensors, tensors_in
-from weightdecay.engines.nets.randomness import GENERATORS, held_by, state_of
-
-_DEEPEST = 8  # levels of objects inside a module
-_LONGEST = 1000  # items of a container; a data set in a closure is not state
+from weightdecay.engines.nets.randomness import state_of
+from weightdecay.engines.nets.reaching import GENERATORS, leaves_of
 
 
 class HookWatcher(TorchFunctionMode):
@@ -61,25 +57,7 @@ def attributes(model: nn.Module) -> list[Any]:
 
 def python_state(*holders: Any) -> list[Any]:
     """The numbers and generator states that objects and closures hold, however deep."""
-    seen: set[int] = set()
-
-    def walk(value: Any, depth: int) -> Iterator[Any]:
-        if isinstance(value, int | float | str):
-            yield repr(value)
-        elif isinstance(value, GENERATORS):
-            yield state_of(value)
-        elif depth < _DEEPEST and id(value) not in seen and not isinstance(value, Tensor | ModuleType | type):
-            seen.add(id(value))
-            for part in _parts(value):
-                yield from walk(part, 0 if isinstance(part, nn.Module) else depth + 1)
-
-    return [state for holder in holders for state in walk(holder, 0)]
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, Mapping | list | tuple):
-        return [len(value), *(value.values() if isinstance(value, Mapping) else value)] if len(value) < _LONGEST else []
-    return held_by(value) if isinstance(value, FunctionType) else list(getattr(value, "__dict__", {}).values())
+    return [state_of(each) if isinstance(each, GENERATORS) else repr(each) for each in leaves_of(*holders)]
 
 
 def held_outside(model: nn.Module) -> bool:

@@ -18,7 +18,7 @@ import numpy as np
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.files import PathLike, locked, read_versioned, require_writable, whole_file
-from weightdecay.engines.nets.keeping.files import DRAFTS, read_tree, write_tensors, write_tree
+from weightdecay.engines.nets.keeping.files import DRAFTS, read_header, read_tree, write_tensors, write_tree
 from weightdecay.engines.nets.keeping.identity import differences, has_unsaved_state, identity
 from weightdecay.engines.nets.keeping.models import as_tensors
 from weightdecay.engines.nets.runs import Run
@@ -34,10 +34,11 @@ def _token(repeat: int, decays: np.ndarray) -> str:
 @dataclass(frozen=True)
 class Slot:
     path: Path
+    decays: np.ndarray
 
     def save(self, state: Any, runs: list[Run]) -> None:
         records = [vars(run) | {"weights": None if run.weights is None else as_tensors(run.weights)} for run in runs]
-        write_tree(self.path, [state, records])
+        write_tree(self.path, [state, records], decays=json.dumps(self.decays.tolist()))
 
     def load(self) -> tuple[Any, list[Run]] | None:
         if not self.path.exists():
@@ -53,7 +54,12 @@ class Checkpoint:
 
     def slot(self, repeat: int, decays: np.ndarray, strategy: str) -> Slot | None:
         path = self.folder / f"going-{_token(repeat, decays)}-{strategy}.safetensors"
-        return Slot(path) if self.keeps_progress else None
+        return Slot(path, decays) if self.keeps_progress else None
+
+    def under_way(self, repeat: int) -> list[list[float]]:
+        """The strengths of each group that has been begun."""
+        paths = sorted(self.folder.glob(f"going-{repeat}-*.safetensors"))
+        return [json.loads(read_header(path).get("decays", "[]")) for path in paths]
 
     def finish(self, repeat: int, decays: np.ndarray, runs: list[Run]) -> list[Run]:
         """The same runs, with their models left on disk."""
@@ -72,13 +78,17 @@ class Checkpoint:
         name = record["weights"]
         return replace(Run(**record), weights=None if name is None else self.folder / Path(name).name)
 
+    def _is_whole(self, record: dict[str, Any]) -> bool:
+        weights = self._run(record).weights
+        return not isinstance(weights, Path) or weights.exists()
+
     def finished(self, decays: np.ndarray, repeats: int) -> dict[tuple[int, int], Run]:
         index_of = {decay: index for index, decay in enumerate(decays.tolist())}
         return {
             (repeat, index_of[decay]): self._run(record)
             for path in sorted(self.folder.glob("done-*.safetensors"))
             for repeat, decay, record in read_tree(path)
-            if decay in index_of and repeat < repeats
+            if decay in index_of and repeat < repeats and self._is_whole(record)
         }
 
 

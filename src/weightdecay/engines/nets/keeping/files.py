@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ def write_tensors(path: Path, tensors: dict[str, Any], header: dict[str, str] | 
     """Whole or not at all."""
     own, seen = {}, set()
     for name, value in tensors.items():
+        if not isinstance(value, np.ndarray | torch.Tensor):
+            raise InputError(f"{name} is a {type(value).__name__}, and only tensors can be saved without running code.")
         tensor = (torch.from_numpy(np.array(value)) if isinstance(value, np.ndarray) else value).detach()
         tensor = (tensor.to_dense() if tensor.is_sparse else tensor).cpu().contiguous()
         is_shared = tensor.untyped_storage().data_ptr() in seen  # which safetensors refuses
@@ -43,13 +46,20 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
         raise InputError(f"{path} is missing or damaged: {error}") from error
 
 
-def write_tree(path: Path, tree: Any) -> None:
+def read_header(path: Path) -> dict[str, str]:
+    """Empty for a file that has gone or is damaged."""
+    with suppress(SafetensorError, OSError), safe_open(path, "pt") as file:
+        return file.metadata() or {}
+    return {}
+
+
+def write_tree(path: Path, tree: Any, **header: str) -> None:
     tensors: dict[str, Any] = {}
     try:
         text = json.dumps(packed(tree, tensors))
     except TypeError as error:
         raise InputError(f"checkpoint= can't keep this optimizer's state: {error}.") from error
-    write_tensors(path, tensors, {"tree": text})
+    write_tensors(path, tensors, header | {"tree": text})
 
 
 def read_tree(path: Path) -> Any:

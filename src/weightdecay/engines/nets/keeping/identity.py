@@ -1,12 +1,13 @@
 """What a checkpoint's runs depend on, by the names of the options, so that another call can be refused."""
 
 import hashlib
-import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 
 from weightdecay.engines.nets.batches import Batches, map_tensors, tensors_in
@@ -33,20 +34,40 @@ def _of_data(batches: Batches) -> str:
     if batches.in_memory:
         return _digest(tensors=tensors_in(batches.source))
     count = batches.stated_count
-    read = islice(batches(), _HASHED_STREAM if count is None else _HASHED_BATCHES)
-    return _digest(count, tensors=(tensor for batch in read for tensor in tensors_in(batch)))
+    digest = _digest(count)
+    for batch in islice(batches(), _HASHED_STREAM if count is None else _HASHED_BATCHES):
+        digest = _digest(digest, map_tensors(lambda _: None, batch), tensors=tensors_in(batch))
+    return digest
+
+
+@torch.no_grad()
+def _probes(session: Session) -> dict[str, list[float]]:
+    """What the functions give on a first batch. The weights are moved, since zeros would hide a difference."""
+    single, (scorer, batches), noise = Single(session.setup, 0.0), session.scored[-1], torch.Generator().manual_seed(0)
+    for parameter in single.model.parameters():
+        if parameter.requires_grad:
+            parameter += 0.02 * torch.randn(parameter.shape, generator=noise, device="cpu").to(parameter)
+    single.set_training(True)
+    found = {"loss or step": [float(session.setup.task.loss(single.model, map_tensors(torch.clone, session.batch)))]}
+    single.set_training(False)
+    with suppress(Exception):  # a metric may need more than one batch
+        scores = scorer(single, [batches.first()])
+        found |= {"eval_step": scores.loss.tolist(), "metrics": [float(each[0]) for each in scores.metrics]}
+    return {name: np.nan_to_num(values).tolist() for name, values in found.items()}
 
 
 def identity(session: Session) -> dict[str, Any]:
-    """A function is known by what it does: the loss on the first batch, or the groups and rates that it sets."""
+    """A function is known by what it does: its value on a first batch, or the groups and rates that it sets."""
     options, setup, recipe = session.options, session.setup, session.setup.recipe
     timeline, model, found = recipe.timeline, setup.template, dict[str, Any]()
     with session.randomness.borrowed(options.seed):
-        optimizing = Single(setup, 1.0).optimizing
+        found["probes"] = _probes(session)
+        single = Single(setup, 1.0)
+        optimizing, name_of = single.optimizing, {id(p): name for name, p in single.model.named_parameters()}
         settings = [
             (
                 type(each).__name__,
-                len(group["params"]),
+                [name_of.get(id(p)) for p in group["params"]],
                 {k: v for k, v in group.items() if k not in ("params", "fused")},
             )
             for each in optimizing.optimizers
@@ -63,7 +84,7 @@ def identity(session: Session) -> dict[str, Any]:
         {name: _plain(getattr(options, name)) for name in plain}
         | found
         | {
-            "model": _digest(layers, trained, tensors=changing_tensors(model, with_frozen=True).values()),
+            "model": _digest(layers, trained, tensors=changing_tensors(model, with_all=True).values()),
             "lr": recipe.lr,
             "epochs": timeline.epochs,
             "max_steps": None if timeline.epochs else timeline.n_steps,
@@ -76,7 +97,6 @@ def identity(session: Session) -> dict[str, Any]:
             "optimizer": _digest(settings),
             "metrics": list(setup.task.metrics),
             "eval_step": options.eval_step is not None,
-            "loss": session.trial.loss,
         }
     )
 
@@ -87,12 +107,14 @@ def _plain(value: Any) -> Any:
 
 def differences(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A change that follows from another, as the loss does from the model, is not named."""
-    names = [name for name in now if name != "loss" and saved.get(name) != now[name]]
+    names = [name for name in now if name != "probes" and saved.get(name) != now[name]]
     if {"lr", "decay_to", "scheduler", "decay_filter", "model"} & set(names):
         names = [name for name in names if name != "optimizer"]
-    loss = saved.get("loss")
-    is_same = isinstance(loss, float) and math.isclose(loss, now["loss"], rel_tol=_SAME_LOSS)
-    return names or ([] if is_same else ["loss or step"])
+    for name, values in now["probes"].items():
+        before = saved.get("probes", {}).get(name, [])
+        if not names and not (len(before) == len(values) and np.allclose(before, values, _SAME_LOSS, 0)):
+            names = [name]
+    return names
 
 
 def has_unsaved_state(session: Session) -> bool:

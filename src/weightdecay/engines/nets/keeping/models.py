@@ -15,7 +15,7 @@ from weightdecay.engines.nets.keeping.files import read_tensors, write_tensors
 def as_tensors(weights: Weights | Path) -> dict[str, Tensor]:
     if isinstance(weights, Path):
         return read_tensors(weights)[0]
-    return changing_tensors(weights, with_frozen=True) if isinstance(weights, nn.Module) else weights
+    return changing_tensors(weights, with_all=True) if isinstance(weights, nn.Module) else weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +66,8 @@ class SavedModels:
         return model.eval()
 
     def write(self, folder: Path, prefix: str) -> dict[str, object]:
+        if self.frozen.parent.samefile(folder):
+            return {"frozen": self.frozen.name, "files": [each and each.name for each in self.files]}
         names = [None if each is None else f"{prefix}-{index}.safetensors" for index, each in enumerate(self.files)]
         for name, file in zip([*names, f"{prefix}-frozen.safetensors"], [*self.files, self.frozen], strict=True):
             if name and file:
