@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import KFold
 
 from weightdecay import fit_table, load_model
-from weightdecay.tables.fitting import flexible
+from weightdecay.tables.fitting import flexible, prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -116,6 +116,7 @@ def test_order_blocks_and_cluster_change_nothing(fitted, tmp_path, small_pieces,
     frame.sample(frac=1, random_state=0).iloc[:, ::-1].to_csv(tmp_path / "t.csv", index=False)
     small_pieces()
     monkeypatch.setattr(flexible, "_HELD_BYTES", 0)
+    monkeypatch.setattr(prepare, "_GATHERED_CELLS", 1000)
     for options in {}, {"cluster": "local"}:
         other = fit_table(tmp_path / "t.csv", "y", terms="auto", **options)
         assert_allclose(other.ladder.valid_loss, fitted.ladder.valid_loss, rtol=1e-6)

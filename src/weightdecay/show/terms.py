@@ -92,6 +92,8 @@ def _without_far_ends(points: np.ndarray, shares: np.ndarray) -> slice:
 def _spread(ax: Axes, scale: Scale, shares: np.ndarray, shown: np.ndarray) -> None:
     """Where the rows lie, as a low histogram along the bottom."""
     where: dict[str, Any] = {"color": style.GREY, "alpha": 0.45, "transform": ax.get_xaxis_transform()}
+    if scale.rows is None:  # a season, whose last cell is its first
+        shares = np.concatenate([[shares[0] + shares[-1]], shares[1:-1], [shares[0] + shares[-1]]])
     if scale.rows is None or len(np.unique(scale.rows)) <= len(shares):
         ax.vlines(scale.points, 0, 0.13 * shares / shares.max(), linewidth=min(100 / len(shares), 5), **where)
         return

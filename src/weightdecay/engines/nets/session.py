@@ -14,10 +14,11 @@ from torch import nn
 from weightdecay.base import checks
 from weightdecay.base.errors import InputError
 from weightdecay.engines.nets import plan as planning
-from weightdecay.engines.nets.batches import Batches, make_batches, map_tensors
+from weightdecay.engines.nets.batches import Batches, map_tensors
 from weightdecay.engines.nets.copies.copying import copy_model, held_in_eval
 from weightdecay.engines.nets.copies.optimizing import own_optimizers
 from weightdecay.engines.nets.copies.single import Setup, Single
+from weightdecay.engines.nets.datasets import make_batches
 from weightdecay.engines.nets.groups import DecayFilter, param_groups
 from weightdecay.engines.nets.options import Options
 from weightdecay.engines.nets.plan import Plan, Trial

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from weightdecay.base.errors import InputError
 from weightdecay.base.progress import Callback
 from weightdecay.data.arrays import Layout, slices
 from weightdecay.data.copies import Fingerprints, fingerprints, multipliers
-from weightdecay.data.source import Chunk, Source, StreamSource
+from weightdecay.data.source import Chunk, Source, StreamSource, join
 from weightdecay.engines.ridge.summaries import summary_rows
 from weightdecay.families.family import Family
 from weightdecay.families.known import family_named
@@ -26,7 +27,7 @@ from weightdecay.tables.read.block import Block
 from weightdecay.tables.read.options import ReadOptions, as_list
 from weightdecay.tables.read.table import Table, blocks_of
 
-_CHUNK_CELLS = 2**22
+_CHUNK_CELLS, _GATHERED_CELLS = 2**22, 3 * 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,6 +193,23 @@ def _listed(work: Callable[[Block], Any], block: Block) -> list[Any]:
 
 def _chunks(reader: Reader, blocks: Iterator[Block], weights: np.ndarray | None, first: int) -> Iterator[Chunk]:
     """`weights` start at row `first`."""
+    chunks = _chunks_by_block(reader, blocks, weights, first)
+    return _gathered(chunks, _GATHERED_CELLS // reader.width) if reader.as_values else chunks
+
+
+def _gathered(chunks: Iterator[Chunk], least_rows: int) -> Iterator[Chunk]:
+    """The moments of terms cost much for each chunk, however few rows it has."""
+    held: list[Chunk] = []
+    for chunk in chain(chunks, [None]):
+        held += [] if chunk is None else [chunk]
+        if held and (chunk is None or sum(map(len, held)) >= least_rows):
+            yield replace(join(held), index=range(held[0].index[0], held[-1].index[-1] + 1))
+            held = []
+
+
+def _chunks_by_block(
+    reader: Reader, blocks: Iterator[Block], weights: np.ndarray | None, first: int
+) -> Iterator[Chunk]:
     for block in map(reader.roles.with_targets, blocks):
         start, stop = reader.starts[block.index : block.index + 2] - first
         if len(block):

@@ -46,7 +46,7 @@ def _probes(session: Session) -> dict[str, list[float]]:
     single, (scorer, batches), noise = Single(session.setup, 0.0), session.scored[-1], torch.Generator().manual_seed(0)
     for parameter in single.model.parameters():
         if parameter.requires_grad:
-            parameter += 0.02 * torch.randn(parameter.shape, generator=noise, device="cpu").to(parameter)
+            parameter.add_(0.02 * torch.randn(parameter.shape, generator=noise, device="cpu").to(parameter))
     single.set_training(True)
     found = {"loss or step": [float(session.setup.task.loss(single.model, map_tensors(torch.clone, session.batch)))]}
     single.set_training(False)
