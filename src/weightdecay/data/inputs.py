@@ -10,7 +10,7 @@ from weightdecay.base.errors import InputError
 from weightdecay.base.text import counted
 from weightdecay.data.arrays import Data, as_weights, held_out_data, is_dask, require_same_order, training_data
 from weightdecay.data.source import ArraySource, Chunk, Source
-from weightdecay.data.splits import Folds, make_folds
+from weightdecay.data.splits import DEFAULT_FOLDS, Folds, make_folds, require_few_folds
 
 Scheme = Folds | Source | None  # folds, held-out rows, or leave-one-out
 
@@ -53,6 +53,13 @@ def make_scheme(source: Source, cv: Any, valid: Any, groups: Any, seed: int, X: 
 
 def is_loo(cv: Any) -> bool:
     return isinstance(cv, str) and cv == "loo"
+
+
+def literal_folds(cv: Any, groups: Any, n_rows: int) -> Any:
+    """Strengths are learnt again in each fold, so leave-one-out has no shortcut."""
+    if groups is not None:
+        return cv
+    return max(min(DEFAULT_FOLDS, n_rows), 2) if cv is None else require_few_folds(n_rows) if is_loo(cv) else cv
 
 
 def require_hold_out_alone(cv: Any, groups: Any) -> None:

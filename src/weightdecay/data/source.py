@@ -40,6 +40,11 @@ class Chunk:
         return as_array(self.index)
 
     @property
+    def row_weights(self) -> np.ndarray:
+        """1 for each row, if there are no weights."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
     def places(self) -> slice | np.ndarray:
         """An index for these rows in an array of all rows."""
         return slice(self.index.start, self.index.stop) if isinstance(self.index, range) else self.index

@@ -92,7 +92,7 @@ class Consumers:
     def take(self, held_out: HeldOut) -> tuple[Any, ...]:
         results: list[Any] = []
         for member in self.members:
-            is_wanted = np.ones(1, np.bool_) if len(self.members) == 1 else member.wants(held_out.numbers)
+            is_wanted = member.wants(held_out.numbers)
             own = held_out.take(slice(None) if is_wanted.all() else is_wanted, member.n_targets)
             results.append(member.take(own) if len(own.numbers) else None)
         return tuple(results)

@@ -7,14 +7,14 @@ from weightdecay.base import checks
 from weightdecay.base.devices import is_tensor, untensored
 from weightdecay.base.progress import Callback
 from weightdecay.base.text import call_text
-from weightdecay.data.inputs import Scheme, make_scheme, make_source
+from weightdecay.data.inputs import Scheme, literal_folds, make_scheme, make_source
 from weightdecay.data.scaling import Options
 from weightdecay.data.source import ArraySource
 from weightdecay.engines.glm.validation import choose_folds
 from weightdecay.engines.ridge.solver import solve
 from weightdecay.families.gaussian import GAUSSIAN
 from weightdecay.results.sweep import Sweep
-from weightdecay.sweeps.groups import literal_folds, sweep_groups
+from weightdecay.sweeps.groups import sweep_groups
 
 _OPTIMUM_SIDE = 5000  # rows and features
 

@@ -20,7 +20,7 @@ from weightdecay.data.arrays import (
     require_finite,
     require_same_order,
 )
-from weightdecay.data.inputs import Scheme, copies_note, device_for, require_hold_out_alone
+from weightdecay.data.inputs import Scheme, copies_note, device_for, literal_folds, require_hold_out_alone
 from weightdecay.data.scaling import Options
 from weightdecay.data.source import ArraySource, Chunk, Source
 from weightdecay.engines.glm.solver import solve
@@ -29,7 +29,7 @@ from weightdecay.engines.glm.validation import choose_folds
 from weightdecay.families.known import LOG_LINKED, family_named, require_own_options
 from weightdecay.families.likelihood import Likelihood
 from weightdecay.results.sweep import Sweep
-from weightdecay.sweeps.groups import literal_folds, sweep_groups
+from weightdecay.sweeps.groups import sweep_groups
 
 
 def sweep_glm(

@@ -9,19 +9,11 @@ from weightdecay.base.devices import untensored
 from weightdecay.base.errors import InputError
 from weightdecay.base.progress import Callback
 from weightdecay.base.text import listing
-from weightdecay.data.inputs import Scheme, copies_note, is_loo
+from weightdecay.data.inputs import Scheme, copies_note
 from weightdecay.data.scaling import Options
 from weightdecay.data.source import Source
-from weightdecay.data.splits import DEFAULT_FOLDS, require_few_folds
 from weightdecay.families.family import Family
 from weightdecay.results.sweep import Sweep
-
-
-def literal_folds(cv: Any, groups: Any, n_rows: int) -> Any:
-    """Strengths are learnt again in each fold, so leave-one-out has no shortcut."""
-    if groups is not None:
-        return cv
-    return max(min(DEFAULT_FOLDS, n_rows), 2) if cv is None else require_few_folds(n_rows) if is_loo(cv) else cv
 
 
 def sweep_groups(

@@ -6,7 +6,6 @@ from operator import add
 import numpy as np
 
 from weightdecay.data.source import Chunk
-from weightdecay.engines.banded.rows import weights_of
 from weightdecay.families.family import Family
 from weightdecay.families.likelihood import Likelihood, offsets
 
@@ -21,7 +20,7 @@ class Baseline:
     @staticmethod
     def of(family: Family, chunk: Chunk) -> "Baseline":
         values = family.statistics(chunk.Y[:, 0], offsets(chunk.Y)) if isinstance(family, Likelihood) else chunk.Y
-        weights = weights_of(chunk)
+        weights = chunk.row_weights
         return Baseline(len(chunk), float(weights.sum()), weights @ values, (values > 0).sum(axis=0))
 
     def __add__(self, other: "Baseline") -> "Baseline":

@@ -16,7 +16,7 @@ from weightdecay.engines.banded.descent import descend
 from weightdecay.engines.banded.evidence import Effort, maximize
 from weightdecay.engines.banded.fit import Fit, Model
 from weightdecay.engines.banded.quadratic.problem import Optimum, Quadratic, Working
-from weightdecay.engines.banded.rows import Rows, weights_of
+from weightdecay.engines.banded.rows import Rows
 from weightdecay.families.likelihood import Likelihood, offsets
 from weightdecay.families.logistic import Logistic
 
@@ -118,7 +118,7 @@ def _linearize(
 ) -> tuple[list[Working], np.ndarray]:
     """Newton's step is least squares on z = η - ℓ′/ℓ″, with the weights ℓ″."""
     eta = around.design.sums(cells if has_same_cells else around.design.encode(chunk.X), around.theta)
-    terms, weights = family.terms(chunk.Y[:, 0], (eta + offsets(chunk.Y))[None]), weights_of(chunk)
+    terms, weights = family.terms(chunk.Y[:, 0], (eta + offsets(chunk.Y))[None]), chunk.row_weights
     slope, curvature = terms.slope[0], terms.curvature[0]
     sums = np.array([(slope**2 @ weights).sum(), (curvature @ weights).sum()])
     # A row that the model is sure of has no curvature. While θ is still to be found, that would let its η go anywhere.

@@ -13,7 +13,7 @@ from weightdecay.engines.banded.design import Design
 from weightdecay.engines.banded.evidence import Effort, maximize
 from weightdecay.engines.banded.fit import Fit
 from weightdecay.engines.banded.quadratic.problem import Optimum, Quadratic, Working
-from weightdecay.engines.banded.rows import Rows, moments_job, weights_of
+from weightdecay.engines.banded.rows import Rows, moments_job
 from weightdecay.families.family import Family
 from weightdecay.families.gaussian import LOG_GAUSSIAN, LogGaussian
 
@@ -87,9 +87,9 @@ def uncentred(theta: np.ndarray, centre: np.ndarray) -> np.ndarray:
 
 
 def _linearize(family: Family, centre: np.ndarray, chunk: Chunk, cells: Array) -> tuple[list[Working], np.ndarray]:
-    weights = weights_of(chunk) * family.emphasis(chunk.Y)
+    weights = chunk.row_weights * family.emphasis(chunk.Y)
     return [Working(weights, (family.link(chunk.Y) - centre).T * weights)], np.zeros(0)
 
 
 def _predicted_totals(design: Design, thetas: np.ndarray, chunk: Chunk, cells: Array) -> np.ndarray:
-    return LOG_GAUSSIAN.predict(design.sums(cells, thetas)) @ weights_of(chunk)
+    return LOG_GAUSSIAN.predict(design.sums(cells, thetas)) @ chunk.row_weights

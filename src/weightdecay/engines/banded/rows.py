@@ -98,7 +98,3 @@ def _moments(design: Design, linearize: Linearize, chunk: Chunk, cells: Array) -
 def _columns(design: Design, linearize: Linearize, chunk: Chunk, cells: Array) -> tuple[Any, np.ndarray]:
     problems, sums = linearize(chunk, cells)
     return [(design.columns(cells), problems)], sums
-
-
-def weights_of(chunk: Chunk) -> np.ndarray:
-    return np.ones(len(chunk)) if chunk.weights is None else chunk.weights

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -199,12 +198,11 @@ def _chunks(reader: Reader, blocks: Iterator[Block], weights: np.ndarray | None,
 
 def _gathered(chunks: Iterator[Chunk], least_rows: int) -> Iterator[Chunk]:
     """The moments of terms cost much for each chunk, however few rows it has."""
-    held: list[Chunk] = []
-    for chunk in chain(chunks, [None]):
-        held += [] if chunk is None else [chunk]
-        if held and (chunk is None or sum(map(len, held)) >= least_rows):
-            yield replace(join(held), index=range(held[0].index[0], held[-1].index[-1] + 1))
-            held = []
+    for first in chunks:
+        held = [first]
+        while sum(map(len, held)) < least_rows and (more := next(chunks, None)) is not None:
+            held.append(more)
+        yield replace(join(held), index=range(first.index[0], held[-1].index[-1] + 1))
 
 
 def _chunks_by_block(

@@ -9,7 +9,7 @@ import numpy as np
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.text import listing
-from weightdecay.data.inputs import is_loo
+from weightdecay.data.inputs import is_loo, literal_folds
 from weightdecay.data.rowsets import as_array
 from weightdecay.data.splits import (
     DEFAULT_FOLDS,
@@ -18,7 +18,6 @@ from weightdecay.data.splits import (
     forward_folds,
     listed_folds,
     make_folds,
-    require_few_folds,
 )
 from weightdecay.engines.glm.validation import affords_leave_one_out
 from weightdecay.families.likelihood import Likelihood
@@ -39,8 +38,7 @@ class Validation:
 def validation(prepared: Prepared, units: Units, cv: Any, seed: int, needs_folds: bool = False) -> Validation:
     roles, time, reader = prepared.roles, prepared.schema.time, prepared.reader
     if needs_folds and time is None and not roles.groups and (cv is None or is_loo(cv)):
-        n_units = int(units.of_rows.max()) + 1
-        cv = max(min(DEFAULT_FOLDS, n_units), 2) if cv is None else require_few_folds(n_units)
+        cv = literal_folds(cv, None, int(units.of_rows.max()) + 1)
     if cv is None and time is None and not roles.groups and isinstance(reader.family, Likelihood):
         affordable = affords_leave_one_out(prepared.n_rows, len(reader.features.features), reader.family)
         cv = "loo" if affordable else DEFAULT_FOLDS

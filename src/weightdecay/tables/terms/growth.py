@@ -10,7 +10,6 @@ from weightdecay.data.splits import Subset
 from weightdecay.engines.banded.baseline import Baseline
 from weightdecay.engines.banded.evidence import Effort
 from weightdecay.engines.banded.fit import Fit, Model
-from weightdecay.engines.banded.rows import weights_of
 from weightdecay.engines.banded.trials import Trial
 from weightdecay.families.family import Family
 from weightdecay.families.likelihood import Likelihood, offsets
@@ -105,7 +104,7 @@ def _sides(curves: Learnt, catalogue: Catalogue) -> list[Side]:
 
 def _residuals(learnt: Learnt, family: Family, rows: Chunk) -> tuple[np.ndarray, np.ndarray, float]:
     """Slopes and the mean curvature, in units of the noise, and the noise that strengths are measured in."""
-    (design, theta), weights = learnt.model, weights_of(rows)
+    (design, theta), weights = learnt.model, rows.row_weights
     eta = design.sums(design.encode(rows.X), theta)
     if isinstance(family, Likelihood):
         terms, noise = family.terms(rows.Y[:, 0], (eta + offsets(rows.Y))[None]), learnt.noise[0]

@@ -35,7 +35,7 @@ class Census:
         if not columns.squares.sum() + (columns.centre.mean**2).sum() < LARGEST_VALUE**2:
             chunk.require_finite()
         statistics = family.statistics(chunk.Y[:, 0], offsets(chunk.Y))
-        weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+        weights = chunk.row_weights
         return Census(
             len(chunk), float(weights @ weights), columns, weights @ statistics, np.ones(len(chunk)) @ (statistics > 0)
         )

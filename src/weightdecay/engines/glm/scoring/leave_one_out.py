@@ -111,7 +111,7 @@ def _mixture(alphas: np.ndarray, places: np.ndarray) -> np.ndarray:
 def _mend(suspects: Suspects, family: Likelihood, refitter: Refitter, trusted_loss: np.ndarray) -> int:
     """Overwrites the suspects' η with that of refits, and counts those."""
     rows, eta, risk = suspects.rows, suspects.eta, suspects.risk
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    weights = rows.row_weights
     losses = family.terms(rows.Y[:, 0], eta).loss * weights
     row_budget = _ROW_BUDGET * min(refitter.paths.objective.source.n_rows / _FEW_ROWS, 1)
     is_refitted, real_share, sample_size = np.zeros(risk.shape, np.bool_), np.ones(len(risk)), _FIRST_SAMPLE

@@ -61,7 +61,7 @@ class OneStep:
             chunk = chunk.take(np.flatnonzero(self.census.counts[chunk.Y[:, 0].astype(np.intp)] > 1))
             if len(chunk) == 0:
                 return None, None
-        y, weights = chunk.Y[:, 0], np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+        y, weights = chunk.Y[:, 0], chunk.row_weights
         offset = offsets(like(chunk.Y, chunk.X))
         fitted = host(linear_sums(self.design.moved(chunk.X), *self.design.coefficients(self.theta), offset))
         if self.quick is None:

@@ -50,7 +50,7 @@ class Refitter:
     def _refit(self, strengths: np.ndarray, rows: Chunk) -> np.ndarray:
         """Each fit has one of `rows`, whose features are the design's."""
         objective, anchors, theta = self.paths.objective, self.anchors, self.optimum.theta[strengths]
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        weights = rows.row_weights
         nearest = anchors.mixture.argmax(axis=1)[strengths]
         at_anchor = _own_terms(objective.family, rows, self.optimum.theta[anchors.places[nearest]])
         terms = _own_terms(objective.family, rows, theta)

@@ -56,7 +56,7 @@ class _ChunkScorer:
     def __call__(self, chunk: Chunk) -> tuple[Scored | None, list[Chunk]]:
         """With Q a row's coordinates and g the gains, slack = 1 - w/Σw - w·Σ g·Q²."""
         Q = self.scorer.coordinates(chunk.X)
-        weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+        weights = chunk.row_weights
         weighted_squares = Q * Q
         if chunk.weights is not None:
             weighted_squares *= like(weights, Q)

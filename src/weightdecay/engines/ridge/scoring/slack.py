@@ -66,7 +66,7 @@ class RowsInMemory:
 
     @cached_property
     def _weights(self) -> np.ndarray:
-        return np.ones(len(self.rows)) if self.rows.weights is None else self.rows.weights
+        return self.rows.row_weights
 
     @cached_property
     def _kinds(self) -> tuple[_Kind, _Kind]:
