@@ -51,3 +51,9 @@ def test_the_limit(monkeypatch):
     monkeypatch.setattr(kinds, "MAX_LEVELS", 50)
     with pytest.raises(ValueError, match="60 levels, and the limit is 50"):
         fit_table(table(300, 60)[0], "y")
+
+
+def test_many_groups_can_still_be_left_out_one_by_one(monkeypatch):
+    monkeypatch.setattr(linear, "_MANY_LEVELS", 3)
+    frame = table(1020, 5)[0].assign(visit=np.arange(1020) // 2)
+    assert fit_table(frame, "y", group="visit", cv="loo", decays=[0.1]).sweep.settings["engine"] == "exact"

@@ -8,6 +8,7 @@ import numpy as np
 from weightdecay.base.progress import Callback
 from weightdecay.data.scaling import Options
 from weightdecay.data.source import StreamSource
+from weightdecay.data.splits import MAX_REFITS
 from weightdecay.engines.ridge.solver import solve
 from weightdecay.families.likelihood import Likelihood
 from weightdecay.results.sweep import Sweep
@@ -36,7 +37,8 @@ def has_many_levels(prepared: Prepared) -> bool:
 def linear_sweep(study: Study, plan: Plan) -> tuple[Sweep, np.ndarray]:
     """The sweep, and the intercepts of the model without features."""
     prepared, folds = study.prepared, plan.held_out.folds
-    if folds is not None and has_many_levels(prepared):
+    suits_levels = folds is not None and len(folds.splits) <= MAX_REFITS and plan.device is None
+    if suits_levels and has_many_levels(prepared):
         from weightdecay.tables.fitting.flexible import sweep_by_levels
 
         return sweep_by_levels(study, plan)
