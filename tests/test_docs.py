@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -18,13 +19,17 @@ def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
+def is_installed(code):
+    return all(map(find_spec, re.findall(r"^(?:from|import) (lightning|transformers)", code, re.MULTILINE)))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, run):
     houses().to_csv("houses.csv", index=False)
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("weightdecay") and "houses.csv" in line:
             run(*shlex.split(line, comments=True)[1:])
-    exec("\n".join(blocks(page, "python")), {})
+    exec("\n".join(filter(is_installed, blocks(page, "python"))), {})
     for text in blocks(page, "json"):
         Path("model.json").write_text(text)
         assert load_model("model.json").targets == ["price"]

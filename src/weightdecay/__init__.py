@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from weightdecay.data.synthetic import synthetic as synthetic
     from weightdecay.engines.nets.groups import param_groups as param_groups
-    from weightdecay.engines.nets.sweep import sweep_torch as sweep_torch
     from weightdecay.engines.sgd.sweep import sweep_sgd as sweep_sgd
     from weightdecay.estimators.logistic import LogisticRegressionCV as LogisticRegressionCV
     from weightdecay.estimators.ridge import RidgeCV as RidgeCV
@@ -20,8 +19,10 @@ if TYPE_CHECKING:
     from weightdecay.show.plots import plot as plot
     from weightdecay.show.report import report as report
     from weightdecay.sweeps.exact import sweep_exact as sweep_exact
+    from weightdecay.sweeps.function import sweep_function as sweep_function
     from weightdecay.sweeps.glm import sweep_glm as sweep_glm
     from weightdecay.sweeps.loading import load_sweep as load_sweep
+    from weightdecay.sweeps.networks import sweep_torch as sweep_torch
     from weightdecay.tables.fitting.fit import fit_table as fit_table
     from weightdecay.tables.model.model import load_model as load_model
 
@@ -41,13 +42,14 @@ _HOMES = {
     "plot": "show.plots",
     "report": "show.report",
     "sweep_exact": "sweeps.exact",
+    "sweep_function": "sweeps.function",
     "sweep_glm": "sweeps.glm",
     "sweep_sgd": "engines.sgd.sweep",
-    "sweep_torch": "engines.nets.sweep",
+    "sweep_torch": "sweeps.networks",
     "synthetic": "data.synthetic",
     "to_decay": "results.strength",
 }
-__all__ = [name for name, home in _HOMES.items() if not home.startswith("engines.nets.") or find_spec("torch")]
+__all__ = [name for name in _HOMES if name not in ("param_groups", "sweep_torch") or find_spec("torch")]
 
 
 def __getattr__(name: str) -> Any:

@@ -59,6 +59,16 @@ def locked(folder: Path, busy: str | None = None) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def claimed(checkpoint: PathLike) -> Iterator[Path]:
+    """The folder, made if need be, for this sweep alone."""
+    folder = Path(checkpoint).absolute()
+    require_writable(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder, busy=f"Another sweep is using the checkpoint {folder}."):
+        yield folder
+
+
 def read_versioned(file: Path, format_name: str, newest: int, noun: str) -> dict[str, Any]:
     """A JSON object of our own, of a version that this release knows."""
     if not file.is_file():

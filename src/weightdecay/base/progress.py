@@ -37,6 +37,7 @@ class Progress:
     decays: np.ndarray | None = None
     history: History | None = None
     stage: str = ""
+    lrs: np.ndarray | None = None  # beside `decays`, where rates are compared
 
 
 Callback = Callable[[Progress], object]

@@ -100,7 +100,7 @@ def picture(experiment: Experiment) -> bytes:
     for ax, (sweep, title, units) in zip(grid(canvas, 1, 2)[0], runs, strict=True):
         assert sweep.history is not None and sweep.baseline_loss is not None
         shown = panels.spread_out(len(sweep.decays), 6)
-        panels.draw_history(ax, sweep.decays, sweep.history, shown, units, "test")
+        panels.draw_history(ax, [sweep.runs.name(index) for index in shown], sweep.history, shown, units, "test")
         ax.set_title(title, fontsize=10, y=1.0)
     return as_png(canvas)
 

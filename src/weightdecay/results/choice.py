@@ -7,7 +7,7 @@ import numpy as np
 from weightdecay.base.checks import one_of
 from weightdecay.base.errors import InputError
 from weightdecay.results.metrics import DIRECTIONS, Metric
-from weightdecay.results.parts import Scores
+from weightdecay.results.parts import Runs, Scores
 
 RULES = ("min", "1se")
 
@@ -53,7 +53,7 @@ class Choice:
         """What it goes by, in words."""
         return f"{'lowest' if self.direction == 'min' else 'highest'} held-out {self.metric or 'loss'}"
 
-    def index(self, scores: Scores, diverged: np.ndarray, n_targets: int) -> np.ndarray:
+    def index(self, scores: Scores, runs: Runs, n_targets: int) -> np.ndarray:
         """The chosen run for each target."""
         if self.given is not None:
             return self.given
@@ -61,25 +61,23 @@ class Choice:
             score, se_by_target = Metric(scores.loss, scores.se, by_target=scores.loss_by_target), scores.se_by_target
         else:
             score, se_by_target = scores.metrics[self.metric], None
-        if not np.isfinite(score.values[~diverged]).any():
+        if not np.isfinite(score.values[~runs.diverged]).any():
             raise InputError(
                 f"The held-out {self.metric or 'loss'} is not a number at any strength, so it can't choose one."
             )
         sign = 1 if self.direction == "min" else -1
         if self.per_target and score.by_target is not None:
             baseline = 0.0 if scores.baseline_by_target is None else scores.baseline_by_target
-            return self._best(sign * score.by_target, se_by_target, diverged, baseline)
+            return self._best(sign * score.by_target, se_by_target, runs, baseline)
         se = None if score.se is None else score.se[:, None]
-        return self._best(sign * score.values[:, None], se, diverged, scores.baseline or 0.0).repeat(n_targets)
+        return self._best(sign * score.values[:, None], se, runs, scores.baseline or 0.0).repeat(n_targets)
 
-    def _best(
-        self, loss: np.ndarray, se: np.ndarray | None, diverged: np.ndarray, baseline: float | np.ndarray
-    ) -> np.ndarray:
+    def _best(self, loss: np.ndarray, se: np.ndarray | None, runs: Runs, baseline: float | np.ndarray) -> np.ndarray:
         """In each column of `loss` (runs, columns). Ties go to the stronger decay."""
-        loss = np.where(diverged[:, None] | ~np.isfinite(loss), np.inf, loss)
+        loss = np.where(runs.diverged[:, None] | ~np.isfinite(loss), np.inf, loss)
         lowest = loss.min(axis=0)
         limit = lowest + _TIE_OF_LOSS * np.abs(lowest) + _TIE_OF_BASELINE * baseline
-        best = _strongest(loss <= limit)
+        best = _strongest(loss <= limit, runs)
         if self.rule == "min":
             return best
         if se is None:
@@ -87,8 +85,10 @@ class Choice:
                 'The "1se" rule needs a standard error, and this sweep has none. '
                 "Use more held-out rows or folds, or for a network more repeats."
             )
-        return _strongest(loss <= limit + se[best, np.arange(len(best))])
+        return _strongest(loss <= limit + se[best, np.arange(len(best))], runs)
 
 
-def _strongest(allowed: np.ndarray) -> np.ndarray:
+def _strongest(allowed: np.ndarray, runs: Runs) -> np.ndarray:
+    if runs.pulls is not None:
+        return np.where(allowed, runs.pulls[:, None], -1).argmax(axis=0)
     return len(allowed) - 1 - allowed[::-1].argmax(axis=0)

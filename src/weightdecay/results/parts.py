@@ -5,10 +5,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from weightdecay.base.errors import InputError
 from weightdecay.base.progress import History
 from weightdecay.families.family import Family
 from weightdecay.results.linear import HeldOutSample
 from weightdecay.results.metrics import Metric
+from weightdecay.results.points import run_name
 
 _BLOW_UP = 100
 
@@ -17,7 +19,7 @@ _BLOW_UP = 100
 class Runs:
     """What was fitted, and how it ended on the training rows."""
 
-    decays: np.ndarray  # ascending
+    decays: np.ndarray  # ascending, within each rate if rates are compared
     train_loss: np.ndarray
     weight_norm: np.ndarray
     diverged: np.ndarray
@@ -28,6 +30,28 @@ class Runs:
     kept_at: np.ndarray | None = None  # the epoch or step at which each run is taken, if not always the last
     from_start: bool = False  # norms are distances from the starting weights
     group_decays: dict[Any, Any] | None = None  # learnt strengths; `decays` then multiply them all
+    pulls: np.ndarray | None = None  # only where rates are compared: the strengths on one scale for all rates
+    errors: list[str | None] | None = None  # what a function of the user's raised; such runs count as diverged
+
+    @property
+    def compares_rates(self) -> bool:
+        return self.pulls is not None
+
+    @property
+    def noun(self) -> str:
+        return "run" if self.compares_rates else "strength"
+
+    @property
+    def failed(self) -> np.ndarray:
+        return np.zeros(len(self.decays), bool) if self.errors is None else np.array([bool(e) for e in self.errors])
+
+    def name(self, index: int) -> str:
+        return run_name(self.decays, self.lrs if self.compares_rates else None, index)
+
+    def weakest(self, loss: np.ndarray) -> int:
+        """The run that gains are measured from: the weakest decay, at its own best rate."""
+        alike = np.flatnonzero(self.decays == self.decays.min())
+        return int(alike[np.where(self.diverged[alike], np.inf, loss[alike]).argmin()])
 
 
 def has_blown_up(loss: np.ndarray, natural_size: Any) -> np.ndarray:
@@ -57,7 +81,8 @@ class Scores:
 
     loss: np.ndarray
     se: np.ndarray | None = None
-    gain_se: np.ndarray | None = None  # of the paired difference from the weakest strength
+    gain_se: np.ndarray | None = None  # of the paired difference from the weakest strength, at its own best rate
+    gap_se: np.ndarray | None = None  # and, where rates are compared, from the run with the lowest loss
     mean_gain_se: np.ndarray | None = None  # and from the baseline
     loss_by_target: np.ndarray | None = None  # (A, T)
     se_by_target: np.ndarray | None = None
@@ -94,3 +119,11 @@ class Method:
 class Models(Protocol):
     def model(self, index: np.ndarray) -> Any:
         """The model of run `index[t]` for target t. A network has one target."""
+
+
+@dataclass(frozen=True)
+class NoModels:
+    def model(self, index: np.ndarray) -> Any:
+        raise InputError(
+            "sweep_function keeps no models. Save each in your function, or train at best_lr and best_decay."
+        )

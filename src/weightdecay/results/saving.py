@@ -25,25 +25,39 @@ from weightdecay.results.choice import Choice
 from weightdecay.results.generalized import GlmPath
 from weightdecay.results.linear import HeldOutSample, LinearPath, StoredPath
 from weightdecay.results.metrics import Metric
-from weightdecay.results.parts import ClassScores, Method, Runs, Scores
+from weightdecay.results.parts import ClassScores, Method, NoModels, Runs, Scores
 
 FORMAT, VERSION, MANIFEST = "weightdecay-sweep", 1, "sweep.json"
 _RECORDS = {
     kind.__name__: kind
-    for kind in (Runs, Scores, Method, Choice, History, Metric, ClassScores, HeldOutSample, Layout, StoredPath, GlmPath)
+    for kind in (
+        Runs,
+        Scores,
+        Method,
+        Choice,
+        History,
+        Metric,
+        ClassScores,
+        HeldOutSample,
+        Layout,
+        StoredPath,
+        GlmPath,
+        NoModels,
+    )
 }
 _OWN_FILE = re.compile(r"sweep-[0-9a-f]{8}-\w+\.safetensors")
 
 
 def save(folder: PathLike, runs: Runs, scores: Scores | None, method: Method, choice: Choice, models: Any) -> Path:
     """The manifest comes last and names the other files, so an earlier sweep there stays whole until then."""
-    if not (isinstance(models, LinearPath) or hasattr(models, "write")):
+    if not (isinstance(models, LinearPath | NoModels) or hasattr(models, "write")):
         raise InputError("This sweep's models belong to a table. Use the save of the result that holds it.")
     folder, prefix, arrays = Path(folder), f"sweep-{secrets.token_hex(4)}", dict[str, Any]()
     require_writable(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        kept = _stored(models, runs, method) if isinstance(models, LinearPath) else models.write(folder, prefix)
+        kept = _stored(models, runs, method) if isinstance(models, LinearPath) else models
+        kept = kept.write(folder, prefix) if hasattr(kept, "write") else kept
         parts = {"runs": runs, "scores": scores, "method": method, "choice": choice, "models": kept}
         content = {"format": FORMAT, "version": VERSION, "arrays": f"{prefix}-arrays.safetensors"}
         try:

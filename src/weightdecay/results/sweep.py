@@ -12,10 +12,11 @@ import numpy as np
 from weightdecay.base.checks import finite_number, positive_number, whole_number
 from weightdecay.base.errors import InputError
 from weightdecay.base.files import PathLike
+from weightdecay.base.text import counted
 from weightdecay.results.choice import Choice
 from weightdecay.results.linear import LinearPath
 from weightdecay.results.metrics import Metric
-from weightdecay.results.parts import Method, Models, Runs, Scores
+from weightdecay.results.parts import Method, Models, NoModels, Runs, Scores
 from weightdecay.results.verdict import Winner, all_diverged, verdict
 
 if TYPE_CHECKING:
@@ -25,6 +26,15 @@ if TYPE_CHECKING:
 def _field_of(part: str, name: str) -> Any:
     """A documented attribute that lives in one of the parts. It is None if that part is."""
     return property(lambda sweep: getattr(getattr(sweep, part), name, None))
+
+
+def _named(values: np.ndarray, wanted: float, subject: str, noun: str) -> np.ndarray:
+    """The positions of the value that `wanted` stands for."""
+    nearest = values[np.abs(values - wanted).argmin()]
+    printed = {float(f"{nearest:.{digits}g}") for digits in (3, 4, 5)}
+    if abs(nearest - wanted) > 1e-5 * nearest and wanted not in printed:
+        raise InputError(f"{subject} {wanted:g} is not on the grid; the nearest {noun} is {nearest:g}.")
+    return np.flatnonzero(values == nearest)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -42,6 +52,8 @@ class Sweep:
     optimum: Sweep | None = None  # the exact answer that training is heading for
 
     decays = _field_of("runs", "decays")
+    lrs = _field_of("runs", "lrs")
+    errors = _field_of("runs", "errors")
     train_loss = _field_of("runs", "train_loss")
     weight_norm = _field_of("runs", "weight_norm")
     diverged = _field_of("runs", "diverged")
@@ -87,7 +99,7 @@ class Sweep:
     def _index(self, choice: Choice) -> np.ndarray | None:
         if self.scores is None or self.runs.diverged.all():
             return None
-        return choice.index(self.scores, self.runs.diverged, self.method.n_targets)
+        return choice.index(self.scores, self.runs, self.method.n_targets)
 
     @property
     def best_decay(self) -> Any:
@@ -95,6 +107,11 @@ class Sweep:
         if self.best_index is None:
             return None
         return self.decays[self.best_index] if self.choice.per_target else float(self.decays[self.best_index[0]])
+
+    @property
+    def best_lr(self) -> float | None:
+        """The learning rate of the chosen run, where there is training."""
+        return None if self.best_index is None or self.lrs is None else float(self.lrs[self.best_index[0]])
 
     @property
     def group_decays(self) -> dict[Any, Any] | None:
@@ -131,30 +148,35 @@ class Sweep:
         _ = chosen.best_index  # a rule that can't be applied fails here, not at first use
         return chosen
 
-    def model(self, decay: float | None = None) -> Any:
-        """The chosen model, or that of a strength on the grid."""
+    def model(self, decay: float | None = None, lr: float | None = None) -> Any:
+        """The chosen model, or that of a strength on the grid: at the rate `lr`, or else at its best one."""
+        if isinstance(self.models, NoModels):
+            return self.models.model(np.zeros(1))
         if self.diverged.all():
             raise InputError(all_diverged(self.runs))
         if decay is not None:
-            return self.models.model(np.full(self.method.n_targets, self.index_of(decay)))
+            return self.models.model(np.full(self.method.n_targets, self.index_of(decay, lr)))
+        if lr is not None:
+            raise InputError("lr picks among the runs of one strength. Call model(decay, lr).")
         if self.best_index is not None:
             return self.models.model(self.best_index)
         if len(self.decays) > 1:
             raise InputError("Without held-out data no strength is chosen. Call model(decay), or pass valid=.")
         return self.model(self.decays[0])
 
-    def index_of(self, decay: float) -> int:
-        """The position of a usable strength. The digits that the notes or `repr` print are enough to name it."""
-        distance = np.abs(self.decays - finite_number("decay", decay))
-        index = int(distance.argmin())
-        nearest = self.decays[index]
-        printed = {float(f"{nearest:.{digits}g}") for digits in (3, 4, 5)}
-        if distance[index] > 1e-5 * nearest and decay not in printed:
-            raise InputError(f"Decay {decay:g} is not on the grid; the nearest strength is {nearest:g}.")
-        if self.diverged[index]:
-            assert self.runs.lrs is not None
-            raise InputError(f"Training diverged at decay {nearest:g} with lr={self.runs.lrs[index]:g}.")
-        return index
+    def index_of(self, decay: float, lr: float | None = None) -> int:
+        """The position of a usable run. The digits that the notes or `repr` print are enough to name it."""
+        found = _named(self.decays, finite_number("decay", decay), "Decay", "strength")
+        if lr is not None:
+            if self.lrs is None:
+                raise InputError("An exact fit has no learning rate. Leave out lr.")
+            found = found[_named(self.lrs[found], finite_number("lr", lr), f"At decay {decay:g}, lr", "rate")]
+        usable = found[~self.diverged[found]]
+        if len(usable) == 0:
+            raise InputError(f"Training diverged at decay {self.decays[found[0]]:g} with lr={self.lrs[found[0]]:g}.")
+        if len(usable) > 1 and self.valid_loss is None:
+            raise InputError(f"Decay {decay:g} has runs at several rates. Call model(decay, lr), or pass valid=.")
+        return int(usable[self.valid_loss[usable].argmin() if len(usable) > 1 else 0])
 
     def decay_for(self, *, batch_size: int | None = None, times_the_data: float = 1.0) -> float:
         """A rule of thumb: the decay that keeps the chosen timescale, in epochs and at the same learning rate."""
@@ -172,6 +194,7 @@ class Sweep:
     def columns(self) -> dict[str, np.ndarray]:
         """The table behind `to_frame`, as plain arrays."""
         columns = {
+            "lr": self.lrs if self.runs.compares_rates else None,
             "decay": self.decays,
             "timescale": self.timescales,
             "kept_at": self.kept_at,
@@ -184,10 +207,12 @@ class Sweep:
             "diverged": self.diverged,
             "chosen": np.isin(np.arange(len(self.decays)), [] if self.best_index is None else self.best_index),
         }
-        return {name: values for name, values in columns.items() if values is not None}
+        unknown = [] if self.errors is None else ["train_loss", "weight_norm"]  # a function need not return them
+        unknown = [name for name in unknown if np.isnan(columns[name]).all()]
+        return {name: values for name, values in columns.items() if values is not None and name not in unknown}
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each strength."""
+        """A row for each run."""
         import pandas as pd
 
         return pd.DataFrame(self.columns())
@@ -201,3 +226,11 @@ class Sweep:
         from weightdecay.show.overview import as_html
 
         return as_html(self)
+
+
+def hand_over(error: BaseException, sweep: Sweep | None) -> None:
+    """Let an exception carry the runs that had finished."""
+    error.sweep = sweep  # type: ignore[attr-defined]
+    if sweep is not None:
+        finished = counted(len(sweep.decays), sweep.runs.noun)
+        error.add_note(f"{finished} finished: this exception's .sweep, or sys.last_value.sweep at a prompt, has them.")

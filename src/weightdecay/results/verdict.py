@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weightdecay.base.text import counted, printable
+from weightdecay.results import landscape
+from weightdecay.results.landscape import CLEAR
 from weightdecay.results.parts import Method, Runs, Scores
 
 _STILL_FALLING = 0.02  # of the loss, over the last quarter of training
 _NO_GAIN, _NOTABLE = 1e-3, 0.01  # of the loss
-_CLEAR = 2  # standard errors; one would be too few, because the best of many strengths was picked
 _NEGLIGIBLE = 1e-4  # of the loss's natural size
 
 
@@ -23,18 +25,24 @@ class Winner:
 
 
 def verdict(runs: Runs, scores: Scores | None, method: Method, winner: Winner | None) -> list[str]:
-    notes = [*method.notes, *_divergence(runs)]
+    notes = [*method.notes, *_errors(runs), *_divergence(runs)]
     if scores is not None and winner is not None:
         useless = list(_no_better_than_baseline(scores, method, winner.index))
         notes += useless
-        if not (method.grid_has_grown and winner.by_loss):
+        if runs.compares_rates:
+            notes += landscape.edges(runs, winner.index)
+        elif not (method.grid_has_grown and winner.by_loss):
             notes += _grid_edge(runs, winner.index, advise=not useless)
         elif not useless:
             notes += _against_weakest(runs, scores, winner.index)
-        if winner.by_loss and runs.decays[0] == 0:
-            if winner.speaks_for_all and len(runs.decays) > 1 and not runs.diverged[0]:
-                notes += _against_no_decay(runs, scores, method, winner.index)
+        weakest = runs.weakest(scores.loss)
+        if winner.by_loss and runs.decays[weakest] == 0:
+            if winner.speaks_for_all and runs.decays.any() and not runs.diverged[weakest]:
+                notes += landscape.fair_gain(runs, scores, winner.index, weakest) if runs.compares_rates else ()
+                notes += _against_no_decay(runs, scores, method, winner.index, weakest)
             notes += _stopping_early(runs, winner.index)
+        if winner.by_loss and runs.compares_rates:
+            notes += landscape.good_region(runs, scores, winner.index)
     if not runs.diverged.all():
         notes += _not_settled(runs, scores, int(runs.diverged.argmin()) if winner is None else winner.index)
     return notes
@@ -46,13 +54,25 @@ def all_diverged(runs: Runs) -> str:
 
 def _lowest_diverged_rate(runs: Runs) -> float:
     assert runs.lrs is not None
-    return runs.lrs[runs.diverged].min()
+    return runs.lrs[runs.diverged & ~runs.failed].min()
+
+
+def _errors(runs: Runs) -> Iterator[str]:
+    if runs.errors and runs.failed.any():
+        first = int(runs.failed.argmax())
+        yield (
+            f"{counted(runs.failed.sum(), 'run')} raised an error, and can't be chosen; the sweep's errors has each. "
+            f"At {runs.name(first)}: {printable(runs.errors[first], 200)}"
+        )
 
 
 def _divergence(runs: Runs) -> Iterator[str]:
-    lost = runs.decays[runs.diverged]
-    if runs.diverged.all():
+    is_lost = runs.diverged & ~runs.failed
+    lost = runs.decays[is_lost]
+    if is_lost.all():
         yield all_diverged(runs)
+    elif len(lost) and runs.compares_rates:
+        yield f"{counted(len(lost), 'run')} diverged, from lr {_lowest_diverged_rate(runs):.3g} up."
     elif len(lost):
         which = ", ".join(f"{decay:.3g}" for decay in lost)
         if len(lost) > 3:
@@ -86,23 +106,25 @@ def _grid_edge(runs: Runs, best: int, advise: bool) -> Iterator[str]:
     yield f"The best {name}, {runs.decays[best]:.3g}, is at the {end} edge of the grid.{advice}"
 
 
-def _against_no_decay(runs: Runs, scores: Scores, method: Method, best: int) -> Iterator[str]:
-    undecayed, se = scores.loss[0], scores.gain_se
+def _against_no_decay(runs: Runs, scores: Scores, method: Method, best: int, weakest: int) -> Iterator[str]:
+    undecayed, se = scores.loss[weakest], scores.gain_se
     gain = undecayed - scores.loss[best]
     remark = " Decay 0 is here the smallest-norm fit, which is itself a regulariser." if method.is_wide else ""
-    if best == 0:
+    if best == weakest:
         notable = max(_NOTABLE * abs(undecayed), _NEGLIGIBLE * (scores.baseline or 0))
-        if runs.diverged[1] or (se is not None and scores.loss[1] - undecayed > max(_CLEAR * se[1], notable)):
+        is_harmful = se is not None and scores.loss[1] - undecayed > max(CLEAR * se[1], notable)
+        if (runs.diverged[1] or is_harmful) and not runs.compares_rates and not runs.failed[1]:
             remark += f" The weakest decay tried, {runs.decays[1]:.3g}, is clearly too strong; a weaker one may help."
         yield f"Decay does not help here: no decay has the lowest held-out loss.{remark}"
     elif gain <= _NO_GAIN * abs(undecayed):
         yield f"Decay makes no difference: its gain over no decay is under {_NO_GAIN:.1%} of the held-out loss.{remark}"
     elif se is None:
-        yield "There is no standard error, so the gain over no decay may be noise. More held-out rows would tell."
-    elif gain <= _CLEAR * se[best] and not (runs.group_decays and gain > scores.loss[best]):
+        remedy = "More held-out rows" if runs.errors is None else "Repeats"
+        yield f"There is no standard error, so the gain over no decay may be noise. {remedy} would tell."
+    elif gain <= CLEAR * se[best] and not (runs.group_decays and gain > scores.loss[best]):
         yield (
             "Decay makes no clear difference: the best strength can't be told apart from no decay, "
-            f"since its gain is within {_CLEAR} standard errors.{remark}"
+            f"since its gain is within {CLEAR} standard errors.{remark}"
         )
     elif scores.se is None:
         yield "With one seed, the gain over no decay may be the luck of that run. Repeats would tell."
@@ -115,15 +137,15 @@ def _against_weakest(runs: Runs, scores: Scores, best: int) -> Iterator[str]:
         yield f"Decay does not help here: the lowest held-out loss is at {weakest}."
     elif gain <= _NO_GAIN * scores.loss[0]:
         yield f"Decay makes no difference: its gain over {weakest}, is under {_NO_GAIN:.1%} of the held-out loss."
-    elif scores.gain_se is not None and gain <= _CLEAR * scores.gain_se[best] and gain < scores.loss[best]:
-        yield f"Decay makes no clear difference: its gain over {weakest}, is within {_CLEAR} standard errors."
+    elif scores.gain_se is not None and gain <= CLEAR * scores.gain_se[best] and gain < scores.loss[best]:
+        yield f"Decay makes no clear difference: its gain over {weakest}, is within {CLEAR} standard errors."
 
 
 def _stopping_early(runs: Runs, best: int) -> Iterator[str]:
     history = runs.history
     if history is None or history.valid_loss is None or runs.kept_at is not None:
         return
-    undecayed, chosen = history.valid_loss[:, 0], history.valid_loss[-1, best]
+    undecayed, chosen = np.fmin.reduce(history.valid_loss[:, runs.decays == 0], axis=1), history.valid_loss[-1, best]
     early = int(np.where(np.isnan(undecayed), np.inf, undecayed).argmin())
     if undecayed[early] < chosen - _NOTABLE * abs(chosen):
         yield (
@@ -149,7 +171,7 @@ def _not_settled(runs: Runs, scores: Scores | None, index: int) -> Iterator[str]
     size = curve[0] if scores is None or scores.baseline is None else scores.baseline
     if steady and drop > max(_STILL_FALLING * abs(tail[0]), _NEGLIGIBLE * abs(size)) and tail[0] > 0:
         yield (
-            f"Training has not settled at decay {runs.decays[index]:.3g}: the training loss fell another "
+            f"Training has not settled at {runs.name(index)}: the training loss fell another "
             f"{drop / tail[0]:.0%} after {history.unit} {history.times[start]}. "
             f"More {history.unit}s may change the choice."
         )

@@ -25,7 +25,8 @@ def choice_sentence(sweep: Sweep) -> str:
     if sweep.runs.group_decays is not None:
         owner = "term" if "terms" in sweep.settings else "group"
         return f"Learnt a decay for each {owner}. Chosen multiplier: {chosen} ({how})."
-    return f"Chosen decay: {chosen} ({how})."
+    rate = f", at learning rate {sweep.best_lr:.4g}" if sweep.runs.compares_rates else ""
+    return f"Chosen decay: {chosen}{rate} ({how})."
 
 
 def score_table(sweep: Sweep, origin: Origin | None) -> list[list[str]]:

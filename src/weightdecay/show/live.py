@@ -6,6 +6,7 @@ from matplotlib.lines import Line2D
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.progress import Progress
+from weightdecay.results.points import run_name
 from weightdecay.show.panels import draw_history, spread_out
 from weightdecay.show.screen import Screen
 
@@ -35,6 +36,8 @@ class LivePlot:
         for line in [line for line in self.ax.lines if line in self._own_lines]:
             line.remove()
         others = set(self.ax.lines)
-        draw_history(self.ax, progress.decays, progress.history, spread_out(len(progress.decays), 4))
+        shown = spread_out(len(progress.decays), 4)
+        names = [run_name(progress.decays, progress.lrs, index) for index in shown]
+        draw_history(self.ax, names, progress.history, shown)
         self._own_lines = set(self.ax.lines) - others
         self._screen.refresh(force=True)

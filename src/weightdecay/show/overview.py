@@ -4,7 +4,7 @@ import html
 
 import numpy as np
 
-from weightdecay.base.text import counted
+from weightdecay.base.text import counted, printable
 from weightdecay.results.sweep import Sweep
 
 _SHOWN_ROWS = 12
@@ -23,14 +23,21 @@ def output_labels(sweep: Sweep) -> list[str]:
 
 
 def strength_table(sweep: Sweep, most: int = _SHOWN_ROWS) -> list[list[str]]:
-    """A header and about `most` rows as text: evenly spread strengths, and the chosen one."""
+    """A header and about `most` rows as text: evenly spread strengths or the best runs, and the chosen one."""
     columns = sweep.columns()
     chosen, diverged = columns.pop("chosen"), columns.pop("diverged")
-    spread = np.linspace(0, len(sweep.decays) - 1, most).round().astype(int)
-    table = [[*columns, ""]]
-    for index in np.union1d(spread, np.flatnonzero(chosen)[:most]):
+    table = [[*map(printable, columns), ""]]
+    if sweep.runs.compares_rates and sweep.valid_loss is not None:
+        ranked = np.argsort(np.where(diverged, np.inf, sweep.valid_loss), kind="stable")
+        shown = (
+            ranked if len(ranked) <= most + most // 2 else [*ranked[: most - 1], sweep.runs.weakest(sweep.valid_loss)]
+        )
+    else:
+        shown = np.linspace(0, len(sweep.decays) - 1, most).round().astype(int)
+    marks = np.select([chosen, sweep.runs.failed, diverged], ["chosen", "failed", "diverged"], "")
+    for index in np.union1d(shown, np.flatnonzero(chosen)[:most]):
         cells = [f"{values[index]:.{6 if name == 'decay' else 4}g}" for name, values in columns.items()]
-        table.append([*cells, "chosen" if chosen[index] else "diverged" if diverged[index] else ""])
+        table.append([*cells, str(marks[index])])
     return table
 
 
@@ -46,10 +53,11 @@ def timescale_sentence(sweep: Sweep) -> str:
 
 
 def _headline(sweep: Sweep) -> str:
-    text, choice = f"Sweep of {counted(len(sweep.decays), 'strength')} ({sweep.method.engine})", sweep.choice
+    text, choice = f"Sweep of {counted(len(sweep.decays), sweep.runs.noun)} ({sweep.method.engine})", sweep.choice
     if sweep.best_index is None:
         return f"{text}: none chosen"
     chosen = "one decay per target" if choice.per_target else f"best decay {sweep.best_decay:g}"
+    chosen += f" at lr {sweep.best_lr:g}" if sweep.runs.compares_rates else ""
     return f"{text}: {chosen} (rule {choice.rule}, by the {choice.criterion})"
 
 

@@ -17,6 +17,8 @@ _CURVES = 4  # strengths whose training curves are drawn
 _NAMED, _UNNAMED = 6, 60  # coefficient paths
 _PATH_POINTS = 120
 _FAR_WORSE = 30  # times the baseline; such losses run off the top
+_FAR_BETTER = 15  # times lower than the held-out loss; a perfect fit to the training rows runs off the bottom
+_ROOM, _TURN = 0.15, 4  # the loss plot reaches this share above the choice, and shows so many runs
 _HIGHEST = 1e30  # of a diverging loss that is still drawn
 
 
@@ -26,7 +28,7 @@ def spread_out(count: int, most: int) -> np.ndarray:
 
 def draw_history(
     ax: Axes,
-    decays: np.ndarray,
+    names: list[str],
     history: History,
     shown: np.ndarray,
     ylabel: str = "loss",
@@ -45,25 +47,29 @@ def draw_history(
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     handles = [Line2D([], [], color=colour) for colour in style.COLOURS[: len(shown)]]
     handles += [Line2D([], [], color=style.GREY, linestyle=dashes[name]) for name in drawn]
-    style.legend(ax, handles, [*(f"decay {decays[index]:.3g}" for index in shown), *drawn])
+    style.legend(ax, handles, [*names, *drawn])
     style.finish(ax, "Loss during training", history.unit, ylabel)
 
 
 def curves(ax: Axes, sweep: Sweep) -> None:
-    draw_history(ax, sweep.decays, sweep.history, _drawn_runs(sweep), sweep.method.loss_name)
+    shown = _drawn_runs(sweep)
+    draw_history(ax, [sweep.runs.name(index) for index in shown], sweep.history, shown, sweep.method.loss_name)
 
 
 def _drawn_runs(sweep: Sweep) -> np.ndarray:
     usable = np.flatnonzero(~sweep.diverged | sweep.diverged.all())
     if len(usable) <= _CURVES:
         return usable
+    if sweep.runs.compares_rates and sweep.valid_loss is not None:  # the choice, no decay, and the runners-up
+        first = [shown_index(sweep), sweep.runs.weakest(sweep.valid_loss), *usable[sweep.valid_loss[usable].argsort()]]
+        return np.sort([index for index in dict.fromkeys(first) if index in usable][:_CURVES])
     return np.union1d(usable[spread_out(len(usable), _CURVES - 1)], [shown_index(sweep)])
 
 
 def metric(ax: Axes, sweep: Sweep, name: str) -> None:
     history, shown = sweep.history, _drawn_runs(sweep)
     lines = _over_time(ax, history, history.metrics[name][:, shown].T)
-    style.legend(ax, lines, [f"decay {sweep.decays[index]:.3g}" for index in shown])
+    style.legend(ax, lines, [sweep.runs.name(index) for index in shown])
     style.finish(ax, f"Held-out {style.short(name)} during training", history.unit, "")
     style.literal(ax.title)
 
@@ -80,7 +86,7 @@ def layers(ax: Axes, sweep: Sweep) -> None:
     lines = _over_time(ax, history, norms[named])
     style.value_axis(ax, norms)
     style.legend(ax, lines, [_end_of(names[layer]) for layer in named])
-    style.finish(ax, f"Each layer at decay {sweep.decays[index]:.3g}", history.unit, _norm_name(sweep))
+    style.finish(ax, f"Each layer at {sweep.runs.name(index)}", history.unit, _norm_name(sweep))
 
 
 def _end_of(name: str) -> str:
@@ -101,8 +107,12 @@ def _norm_name(sweep: Sweep) -> str:
 
 def _by_strength(ax: Axes, sweep: Sweep, values: np.ndarray, label: str, colour: str, dash: str = "-") -> np.ndarray:
     values = np.where(sweep.diverged, np.nan, values)
-    marker = "o" if len(values) <= 12 else None
-    ax.plot(sweep.decays, values, dash, color=colour, marker=marker, markersize=3.5, label=label)
+    joined = np.ones(len(values), bool)
+    if sweep.runs.compares_rates:
+        joined = sweep.lrs == sweep.lrs[shown_index(sweep)]
+        ax.plot(sweep.decays[~joined], values[~joined], "o", color=colour, markersize=3, alpha=0.35)
+    marker = "o" if joined.sum() <= 20 else None
+    ax.plot(sweep.decays[joined], values[joined], dash, color=colour, marker=marker, markersize=3.5, label=label)
     return values
 
 
@@ -115,7 +125,7 @@ def _mark_choice(ax: Axes, sweep: Sweep, targets: int | slice = slice(None)) -> 
         lost = sweep.decays[sweep.diverged]
         ax.plot(
             lost,
-            np.full(len(lost), 0.97),
+            np.full(len(lost), 0.03),
             "x",
             color="red",
             transform=ax.get_xaxis_transform(),
@@ -125,28 +135,50 @@ def _mark_choice(ax: Axes, sweep: Sweep, targets: int | slice = slice(None)) -> 
 
 
 def _strength_name(sweep: Sweep) -> str:
+    if sweep.runs.compares_rates:
+        return f"decay (faint: other rates than {sweep.lrs[shown_index(sweep)]:.3g})"
     return "decay" if sweep.runs.group_decays is None else "multiplier of the learnt decays"
 
 
 def loss(ax: Axes, sweep: Sweep) -> None:
-    values, floor = [_by_strength(ax, sweep, sweep.train_loss, "train", style.TRAIN, "--")], 0.0
+    values = []
+    if "train_loss" in sweep.columns():
+        values.append(_by_strength(ax, sweep, sweep.train_loss, "train", style.TRAIN, "--"))
     if sweep.valid_loss is not None:
-        held_out = _by_strength(ax, sweep, sweep.valid_loss, "held-out", style.HELD_OUT)
-        values.append(held_out)
-        floor = np.fmin.reduce(held_out, initial=np.inf) / 100  # a perfect fit would flatten the rest
-        if sweep.valid_se is not None:
+        values.append(held_out := _by_strength(ax, sweep, sweep.valid_loss, "held-out", style.HELD_OUT))
+        if sweep.valid_se is not None and not sweep.runs.compares_rates:
             band = held_out - sweep.valid_se, held_out + sweep.valid_se
             ax.fill_between(sweep.decays, *band, color=style.HELD_OUT, alpha=0.15, linewidth=0, label="± 1 s.e.")
+            values += [each[[shown_index(sweep)]] for each in band if each[shown_index(sweep)] > 0]
     if sweep.optimum is not None and sweep.optimum.valid_loss is not None:
         values.append(_by_strength(ax, sweep.optimum, sweep.optimum.valid_loss, "held-out, exact", style.EXACT, ":"))
-    if sweep.baseline_loss is not None and (family := sweep.method.family):
+    floor, ceiling = _around_the_choice(sweep)
+    if sweep.baseline_loss is not None and (family := sweep.method.family) and sweep.baseline_loss <= ceiling:
         ax.axhline(sweep.baseline_loss, color=style.GREY, linewidth=0.9, label=f"predicting {family.baseline_name}")
         values.append(np.array([sweep.baseline_loss]))
     _mark_choice(ax, sweep)
-    ceiling = _FAR_WORSE * max(sweep.baseline_loss, 100 * floor) if sweep.baseline_loss else np.inf
     style.value_axis(ax, np.concatenate(values), floor=floor, ceiling=ceiling)
     style.legend(ax, *ax.get_legend_handles_labels())
     style.finish(ax, "Loss by strength", _strength_name(sweep), sweep.method.loss_name)
+
+
+def _around_the_choice(sweep: Sweep) -> tuple[float, float]:
+    """The losses to show: those of the choice and of the weakest decay, with room to see the curve turn.
+
+    The far end, where decay has flattened the model, would flatten the picture too.
+    """
+    if sweep.scores is None or sweep.best_index is None:
+        return -np.inf, np.inf
+    index, losses = shown_index(sweep), np.where(sweep.diverged, np.nan, sweep.valid_loss)
+    chosen, weakest = losses[index], losses[sweep.runs.weakest(losses)]
+    gap = np.nan_to_num(chosen - sweep.train_loss[index])
+    se = 0 if sweep.valid_se is None else np.nan_to_num(sweep.valid_se[index])
+    next_best = np.sort(losses)[min(_TURN, len(losses)) - 1]
+    room = np.nanmax([1.3 * (weakest - chosen), 1.1 * (next_best - chosen), gap, 3 * se, _ROOM * abs(chosen)])
+    ceiling = min(chosen + room, _FAR_WORSE * max(sweep.baseline_loss or np.inf, chosen))
+    lowest = np.fmin.reduce(losses)
+    floor = min(chosen - 1.5 * gap, lowest) - 0.3 * room
+    return max(floor, lowest / _FAR_BETTER) if lowest > 0 else floor, ceiling
 
 
 def norm(ax: Axes, sweep: Sweep) -> None:
@@ -155,9 +187,11 @@ def norm(ax: Axes, sweep: Sweep) -> None:
         values = np.append(
             values, _by_strength(ax, sweep.optimum, sweep.optimum.weight_norm, "exact", style.EXACT, ":")
         )
-        style.legend(ax, *ax.get_legend_handles_labels())
+    handles = ax.get_legend_handles_labels()
     _mark_choice(ax, sweep)
     style.value_axis(ax, values)
+    if sweep.optimum is not None:
+        style.legend(ax, *handles)
     style.finish(ax, "Weight norm by strength", _strength_name(sweep), _norm_name(sweep))
 
 
@@ -178,7 +212,7 @@ def coefficients(ax: Axes, sweep: Sweep, target: int = 0) -> None:
         lines = [
             ax.plot(decays, coefs[:, f], color=c, marker=marker)[0] for f, c in zip(named, style.COLOURS, strict=False)
         ]
-        style.legend(ax, lines, [path.layout.feature_label(feature) for feature in named], loc="upper right")
+        style.legend(ax, lines, [path.layout.feature_label(feature) for feature in named])
     of_targets = len(labels) == sweep.method.n_targets
     _mark_choice(ax, sweep, target if of_targets else 0)
     which = f" ({'target' if of_targets else 'class'} {target + 1} of {len(labels)})" if len(labels) > 1 else ""

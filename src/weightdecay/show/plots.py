@@ -13,7 +13,7 @@ from weightdecay.base.checks import one_of
 from weightdecay.base.errors import InputError
 from weightdecay.data.arrays import ceil_divide
 from weightdecay.results.sweep import Sweep
-from weightdecay.show import classes
+from weightdecay.show import classes, rates
 from weightdecay.show import panels as draw
 
 PANEL_SIZE = (4.4, 3.3)  # inches
@@ -21,8 +21,11 @@ _MARGINS = {"left": 0.8, "right": 0.15, "bottom": 0.5, "top": 0.35}  # inches ar
 
 
 def available_panels(sweep: Sweep) -> dict[str, Callable[[Axes, Sweep], None]]:
-    found: dict[str, Callable[[Axes, Sweep], None]] = {} if sweep.history is None else {"curves": draw.curves}
-    found |= {"loss": draw.loss, "norm": draw.norm}
+    found: dict[str, Callable[[Axes, Sweep], None]] = {}
+    if sweep.runs.compares_rates and sweep.valid_loss is not None:
+        found |= {"map": rates.loss_map, "rates": rates.by_rate}
+    found |= {} if sweep.history is None else {"curves": draw.curves}
+    found |= {"loss": draw.loss} | ({"norm": draw.norm} if "weight_norm" in sweep.columns() else {})
     if sweep.history is not None and sweep.history.layer_norms:
         own = {name: partial(draw.metric, name=name) for name in sweep.history.metrics}
         found |= {"layers": draw.layers} | {name: each for name, each in own.items() if name not in (*found, "layers")}
@@ -40,8 +43,8 @@ def plot(sweep: Sweep, ax: Any = None, *, panels: str | Sequence[str] | None = N
     Args:
         ax: Your own axes, one or several. They get the panels in order, as far as they go.
         panels: Any of "curves" (loss by epoch), "loss" and "norm" (by strength), "coefficients", for a network
-            "layers" and each metric's name, and for `sweep_glm` "calibration", "confusion" and "ratios". By default
-            all that the sweep has.
+            "layers" and each metric's name, with several learning rates "map" and "rates", and for `sweep_glm`
+            "calibration", "confusion" and "ratios". By default all that the sweep has.
     """
     if not isinstance(sweep, Sweep):
         raise InputError(f"plot needs a Sweep, not {type(sweep).__name__}. Use a RidgeCV's sweep_, or a fit's sweep.")

@@ -69,7 +69,9 @@ def render(sweep: Sweep, origin: Origin | None = None) -> bytes:
         origin=origin,
         choice=digest.choice_sentence(sweep),
         scores=digest.score_table(sweep, origin),
-        overview=pictures("curves", *(sweep.history.metrics if sweep.history else ()), "loss", "norm", "layers"),
+        overview=pictures(
+            "map", "rates", "curves", *(sweep.history.metrics if sweep.history else ()), "loss", "norm", "layers"
+        ),
         timescale=timescale_sentence(sweep),
         classes=pictures("calibration", "confusion"),
         targets=[_target(sweep, origin, output, labels) for output in range(min(len(labels), _LISTED_TARGETS))],

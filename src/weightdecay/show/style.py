@@ -1,5 +1,6 @@
 """Colours, axes and labels that all pictures share. Nothing here touches Matplotlib's settings."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -37,12 +38,40 @@ def finish(ax: Axes, title: str, xlabel: str, ylabel: str) -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def legend(ax: Axes, handles: list[Any], labels: list[Any], **options: Any) -> None:
-    shown = [short(label) for label in labels]
-    box = ax.legend(handles, [""] * len(shown), fontsize=SMALL, framealpha=0.7, edgecolor="none", **options)
+def legend(ax: Axes, handles: list[Any], labels: list[Any], longest: int = 32) -> None:
+    """In a band above the data, which the vertical axis grows to hold. So call it once the limits are set."""
+    if not labels:
+        return
+    shown = [short(label, longest) for label in labels]
+    width, height = np.array(ax.bbox.size) * 72 / ax.figure.dpi  # in points
+    widths = [SMALL * (0.56 * cell_len(label) + 2.8) for label in shown]
+
+    def fits(columns: int) -> bool:
+        return sum(part.max() for part in np.array_split(widths, columns)) <= width + 2 * SMALL
+
+    columns = max(filter(fits, range(1, len(shown) + 1)), default=1)
+    spacing: dict[str, Any] = {
+        "handlelength": 1.5,
+        "handletextpad": 0.4,
+        "columnspacing": 0.9,
+        "labelspacing": 0.3,
+        "borderaxespad": 0,
+    }
+    look: dict[str, Any] = {
+        "loc": "upper center",
+        "ncols": columns,
+        "fontsize": SMALL,
+        "framealpha": 1,
+        "edgecolor": "none",
+    }
+    box = ax.legend(handles, [""] * len(shown), **look, **spacing)
     for text, label in zip(box.get_texts(), shown, strict=True):
         text.set_text(label)
         literal(text)
+    share = min(SMALL * (1.35 * math.ceil(len(shown) / columns) + 0.7) / height, 0.5)
+    scale = ax.yaxis.get_transform()
+    bottom, top = scale.transform(np.array(ax.get_ylim()))
+    ax.set_ylim(*scale.inverted().transform(np.array([bottom, bottom + (top - bottom) / (1 - share)])))
 
 
 def literal(text: Text) -> None:
@@ -80,39 +109,51 @@ def _wide_script_fonts() -> list[str]:
     return [name for name in installed if name.startswith(_WIDE_SCRIPT_FONTS)][:2]
 
 
-def decay_axis(ax: Axes, decays: np.ndarray) -> None:
-    """Logarithmic, with 0 set a little apart at the left."""
-    positive = decays[decays > 0]
+def decay_axis(ax: Axes, decays: np.ndarray, which: str = "x") -> None:
+    """Logarithmic, with 0 set a little apart at the start."""
+    axis, positive = getattr(ax, f"{which}axis"), np.unique(decays[decays > 0])
+    set_scale, set_limits = getattr(ax, f"set_{which}scale"), getattr(ax, f"set_{which}lim")
     if len(positive) == 0:
-        ax.set_xticks([0])
+        axis.set_ticks([0])
         return
     low, high = np.log10(positive[[0, -1]])
-    if decays[0] == 0:
-        ax.set_xscale("symlog", linthresh=positive[0], linscale=max((high - low) / 8, 0.3))
-        ax.set_xlim(-0.2 * positive[0], 10 ** (high + 0.03 * (high - low) + 0.03))
+    margin, has_zero = 0.04 * (high - low) + 0.03, decays.min() == 0
+    if has_zero:
+        set_scale("symlog", linthresh=positive[0], linscale=max((high - low) / 8, 0.3))
     else:
-        ax.set_xscale("log")
-    ticks = positive[np.unique(np.linspace(0, len(positive) - 1, 4).round().astype(int))]
+        set_scale("log")
+    set_limits(-0.3 * positive[0] if has_zero else 10 ** (low - margin), 10 ** (high + margin))
+    ticks = np.unique([positive[np.abs(np.log10(positive) - at).argmin()] for at in np.linspace(low, high, 4)])
     if high - low >= 2:
         ticks = 10.0 ** np.arange(np.ceil(low), high + 1e-9, np.ceil((high - low) / 6))
-    ax.xaxis.set(
-        major_locator=ticker.FixedLocator([*decays[decays == 0], *ticks]),
+    axis.set(
+        major_locator=ticker.FixedLocator([0.0] * int(has_zero) + list(ticks)),
         major_formatter=PLAIN,
         minor_locator=ticker.NullLocator(),
     )
 
 
 def value_axis(
-    ax: Axes, values: np.ndarray, always_log: bool = False, floor: float = 0.0, ceiling: float = np.inf
+    ax: Axes, values: np.ndarray, always_log: bool = False, floor: float = -np.inf, ceiling: float = np.inf
 ) -> None:
-    """Logarithmic if the values span a wide range. Those under `floor` or over `ceiling` may fall off the picture."""
-    positive = values[np.isfinite(values) & (values > 0)]
-    if len(positive) == 0:
+    """Logarithmic if the values span a wide range. Those under `floor` or over `ceiling` fall off the picture."""
+    values = np.clip(values[np.isfinite(values)], floor, ceiling)
+    if len(values) == 0:
         return
-    low, high = max(positive.min(), floor), min(positive.max(), ceiling)
-    if always_log or high > _LOG_ABOVE * low:
+    positive = values[values > 0] if values.min() >= 0 else values[:0]
+    if len(positive) and (always_log or positive.max() > _LOG_ABOVE * positive.min()):
+        low, high = positive.min(), positive.max()
         margin = (high / low) ** 0.05 * 1.001
         ax.set_yscale("log")
         ax.set_ylim(low / margin, high * margin)
-        locator = ticker.LogLocator(numticks=7) if high > _LOG_ABOVE * low else ticker.MaxNLocator(5)
-        ax.yaxis.set(major_locator=locator, major_formatter=PLAIN, minor_locator=ticker.NullLocator())
+        ax.yaxis.set(major_locator=_log_ticks(high / low), major_formatter=PLAIN, minor_locator=ticker.NullLocator())
+    else:
+        margin = 0.05 * (np.ptp(values) or abs(values[0]) or 1)
+        ax.set_ylim(values.min() - margin, values.max() + margin)
+
+
+def _log_ticks(span: float) -> ticker.Locator:
+    """At least three, however few decades there are."""
+    if span < 10:
+        return ticker.MaxNLocator(5)
+    return ticker.LogLocator(subs=(1, 2, 5) if span < 100 else (1, 3) if span < 1000 else (1,), numticks=8)

@@ -41,9 +41,9 @@ def term(ax: Axes, effects: Effects, effect: Effect, family: Family) -> None:
     lines = (_levels if is_levels else _curve)(ax, picture, picture.values[outputs])
     axis = ax.xaxis if is_levels else ax.yaxis
     style.literal(axis.set_label_text(label, fontsize=9))
-    _value_ticks(axis, *axis.get_view_interval(), family)
     if len(names) > 1:
-        style.legend(ax, lines, [name.removeprefix(f"{effects.target}=") for name in names], loc="best")
+        style.legend(ax, lines, [name.removeprefix(f"{effects.target}=") for name in names])
+    _value_ticks(axis, *axis.get_view_interval(), family)
 
 
 def _value_ticks(axis: Axis, low: float, high: float, family: Family) -> None:

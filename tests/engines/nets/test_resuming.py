@@ -194,6 +194,8 @@ def test_two_workers_of_which_one_dies(tmp_path):
             assert not Path(fuse).exists()
             assert_allclose(found.valid_loss, expected.valid_loss, rtol=1e-5)
             torch.testing.assert_close(found.model().state_dict(), expected.model().state_dict())
+        search = call(lr="auto", decays=None, runs=6, strategy="loop")
+        assert_allclose(sweep_torch(**search, cluster=client).valid_loss, sweep_torch(**search).valid_loss, rtol=1e-4)
 
 
 def test_generators_are_found_wherever_they_are_held(tmp_path):

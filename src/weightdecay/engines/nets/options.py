@@ -13,12 +13,11 @@ class Options:
     step: Any
     eval_step: Any
     collate_fn: Any
-    decays: Any
     decay_to: Any
     optimizer: Any
     optimizer_options: Any
     scheduler: Any
-    lr: Any
+    lr: Any  # at which the recipe is tried out; each run has its own
     lr_schedule: Any
     warmup: Any
     clip_grad_norm: Any

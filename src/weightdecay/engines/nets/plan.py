@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +19,7 @@ from weightdecay.engines.nets.copies.single import Setup, Single
 from weightdecay.engines.nets.copies.stacked import Stacked
 from weightdecay.engines.nets.randomness import Randomness
 from weightdecay.engines.nets.scoring.evaluation import Scorer
+from weightdecay.results.points import Point
 
 _STACKS_ON_CPU = 2**21  # bytes for one copy's training step; larger ones are faster alone, in a core's cache
 _CPU_STACK_BYTES = 2**28
@@ -122,10 +122,10 @@ def obstacle_to_stacking(setup: Setup, trial: Trial, batch: Any, scorer: Scorer,
         return "it has hooks on its gradients"
     if trial.keeps_state:
         return "it changes its own attributes or parameters while it runs"
-    single = Single(setup, 0.0)
+    single = Single(setup)
     try:
         with warnings.catch_warnings(action="ignore"):
-            stacked = Stacked(setup, np.zeros(2))
+            stacked = Stacked(setup, [Point(setup.recipe.lr, 0.0)] * 2)
             for name, weights in stacked.parameters().items():
                 weights[1] += 0.05 * (weights[1].abs() + 0.1) * torch.rand_like(weights[1])
                 single.parameters()[name].copy_(weights[1])

@@ -1,4 +1,4 @@
-"""The optimizer, what it does with the gradients, and the strengths that suit it."""
+"""The optimizer, what it does with the gradients, and the timescales of its decay."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -14,8 +14,6 @@ from weightdecay.engines.nets.options import Options
 from weightdecay.engines.nets.schedule import Schedule, Timeline
 
 OPTIMIZERS: dict[str, Any] = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
-GRID_SIZE = 10
-_COUPLED_ADAM = 1e-6, 0.1
 _OURS = {"params": "decay_filter", "lr": "lr", "weight_decay": "decays"}
 
 
@@ -23,7 +21,7 @@ _OURS = {"params": "decay_filter", "lr": "lr", "weight_decay": "decays"}
 class Recipe:
     name: str  # "own" for the user's
     options: dict[str, Any]
-    lr: float
+    lr: float  # for trials; each run has its own
     timeline: Timeline
     schedule: Schedule
     clip_grad_norm: float | None
@@ -60,9 +58,6 @@ class Recipe:
         """Whether the decay shrinks the weights directly, rather than through the gradient."""
         return self.name == "adamw" or bool(self.options.get("decoupled_weight_decay"))
 
-    def rate(self, epoch: int, step: int) -> float:
-        return self.lr * self.schedule.factor(epoch, step)
-
     def build(self, parameters: Any, fused: bool, **overrides: Any) -> torch.optim.Optimizer:
         """A built-in optimizer, with no decay of its own: groups bring theirs."""
         chosen = self.options.keys() & {"fused", "foreach", "differentiable"}
@@ -71,22 +66,12 @@ class Recipe:
             parameters, **{"lr": self.lr, "weight_decay": 0.0} | speed | self.options | overrides
         )
 
-    def automatic_decays(self) -> np.ndarray:
-        """0, and strengths with lr·decay·steps from 0.01 to 10, as far as a step can't overshoot zero.
-
-        Coupled Adam rescales the decay with the gradient, so there it counts against the gradient's size, not lr.
-        """
-        if self.name == "adam" and not self.decouples:
-            return np.concatenate([[0.0], np.geomspace(*_COUPLED_ADAM, GRID_SIZE)])
-        steps = self.timeline.n_steps
-        return np.concatenate([[0.0], np.geomspace(0.01, min(10, steps / 2), GRID_SIZE) / (self.lr * steps)])
-
-    def timescales(self, decays: np.ndarray) -> np.ndarray | None:
+    def timescales(self, lrs: np.ndarray, decays: np.ndarray) -> np.ndarray | None:
         """1/(lr·decay) steps, in epochs: the time in which decay alone would shrink a weight to 1/e."""
         if not (self.decouples or self.name == "sgd") or np.isnan(self.timeline.steps_per_epoch):
             return None
         with np.errstate(divide="ignore"):
-            return 1 / (self.lr * decays * self.timeline.steps_per_epoch)
+            return 1 / (lrs * decays * self.timeline.steps_per_epoch)
 
 
 def _require_functions(given: Options) -> None:

@@ -1,4 +1,4 @@
-"""One strength's record in one repeat, and which of its evaluations is kept."""
+"""One point's record in one repeat, and which of its evaluations is kept."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,9 @@ class Run:
         self.curves[:, evaluation] = values
         best = int(np.nan_to_num(self.curves[VALID_LOSS, : evaluation + 1], nan=np.inf).argmin())
         is_spent = patience is not None and evaluation - best >= patience
-        self.is_over = is_spent or evaluation == self.curves.shape[1] - 1
+        # NaN in the weights is for ever. Any other run may yet win, as in grokking.
+        is_lost = bool(np.isnan(values[NORM]))
+        self.is_over = is_lost or is_spent or evaluation == self.curves.shape[1] - 1
         if is_kept := best == evaluation if keeps_best else self.is_over:
             self.kept = evaluation
         return is_kept

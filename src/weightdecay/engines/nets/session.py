@@ -7,7 +7,6 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -29,6 +28,7 @@ from weightdecay.engines.nets.schedule import Timeline
 from weightdecay.engines.nets.scoring.evaluation import Scorer
 from weightdecay.engines.nets.scoring.method import scorer_for
 from weightdecay.engines.nets.task import Task
+from weightdecay.results.points import Point, Scale
 
 _ONE_AT_A_TIME = threading.RLock()  # sweeps seed the global generators
 _FEWEST_SCORED, _SCORED_SHARE = 16, 0.25  # training batches at each evaluation, and of those trained on since the last
@@ -45,7 +45,8 @@ def exclusively() -> Iterator[None]:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Session:
     options: Options
-    decays: np.ndarray
+    width: int  # runs that are asked for at once
+    scale: Scale
     setup: Setup  # of the first repeat
     train: Batches
     scored: list[tuple[Scorer, Batches]]  # the training rows or a sample of them, and then the held-out rows
@@ -55,6 +56,7 @@ class Session:
     start_loss: float
     plans: list[Plan]
     obstacle: str | None  # to stacking
+    keeps_models: bool = True
 
     @property
     def has_valid(self) -> bool:
@@ -74,11 +76,10 @@ class Session:
         return replace(self.setup, template=template)
 
 
-def prepare(given: Options, device: torch.device | None) -> Session:
+def prepare(given: Options, device: torch.device | None, width: int) -> Session:
     """Mistakes show here, before the long work."""
     task, seed = Task.of(given.loss, given.step, given.eval_step, given.metrics), given.seed
     _check(given, task)
-    grid = None if given.decays is None else checks.strengths(given.decays)
     original = _make(given.model, seed)
     first = next(iter(original.parameters()), None)
     if first is None:
@@ -96,27 +97,26 @@ def prepare(given: Options, device: torch.device | None) -> Session:
         batch = train.first()
         recipe, scored_rows = _recipe(given, train)
         _ = [each.count for each in held_out]  # counting refuses an endless stream
-    grid = recipe.automatic_decays() if grid is None else grid
 
     with randomness.borrowed(seed):
         template = _private_copy(original, device, task, batch)
         decayed = _decayed_by_own(template, recipe) or _decayed_names(template, given.decay_filter)
         setup = Setup(template, decayed, task, recipe, fused=False, held_in_eval=held_in_eval(original))
-        spare, sets = Single(setup, 0.0), [scored_rows, *held_out]
+        scale = _scale(setup)
+        spare, sets = Single(setup), [scored_rows, *held_out]
         trial = planning.try_once(spare, setup, original.parameters(), batch, randomness)
         fusable = all(p.dtype in (torch.float32, torch.float64) for p in template.parameters() if p.requires_grad)
         fused = fusable and trial.dense_gradients and device.type in ("cpu", "cuda")
         setup = replace(setup, fused=fused, has_state=trial.keeps_state or trial.has_python_state)
-        plans = planning.plans(
-            given.strategy, setup, trial, len(grid), all(b.in_memory for b in (train, *sets)), device
-        )
+        plans = planning.plans(given.strategy, setup, trial, width, all(b.in_memory for b in (train, *sets)), device)
         together = max(plans[0].group_size, plans[0].threads)
         scorers = [scorer_for(spare, task, each, trial.row_bytes, together, each in held_out) for each in sets]
         start_loss = scorers[0](spare, scored_rows()).loss.item() if scorers[0].as_one_batch else trial.loss
         obstacle = planning.obstacle_to_stacking(setup, trial, batch, scorers[-1], randomness) if plans[1:] else None
     return Session(
         options=given,
-        decays=grid,
+        width=width,
+        scale=scale,
         setup=setup,
         train=train,
         scored=list(zip(scorers, sets, strict=True)),
@@ -162,13 +162,20 @@ def _recipe(given: Options, train: Batches) -> tuple[Recipe, Batches]:
     return Recipe.of(given, timeline), train
 
 
+def _scale(setup: Setup) -> Scale:
+    to_zero = replace(setup, recipe=replace(setup.recipe, decays_to_start=False))  # the decay stays in its groups
+    return Single(to_zero, Point(setup.recipe.lr, 1.0)).optimizing.scale()
+
+
 def _decayed_by_own(template: nn.Module, recipe: Recipe) -> frozenset[str]:
     """The parameters whose `weight_decay` follows the strength, in an optimizer of the user's."""
     if recipe.make_optimizer is None:
         return frozenset()
     model, found = copy_model(template), []
     for decay in 0.25, 0.5:
-        groups = [group for each in own_optimizers(recipe, model, decay) for group in each.param_groups]
+        groups = [
+            group for each in own_optimizers(recipe, model, Point(recipe.lr, decay)) for group in each.param_groups
+        ]
         found.append({id(p): group.get("weight_decay") for group in groups for p in group["params"]})
     follows = {key for key, decay in found[0].items() if decay != found[1].get(key)}
     if not follows and None not in found[0].values():

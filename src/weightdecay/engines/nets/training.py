@@ -18,6 +18,7 @@ from weightdecay.engines.nets.keeping.checkpoint import Slot
 from weightdecay.engines.nets.plan import Plan
 from weightdecay.engines.nets.runs import VALID_LOSS, Run
 from weightdecay.engines.nets.session import Session
+from weightdecay.results.points import Point
 
 _STEPS_PER_PAUSE = 50
 
@@ -32,15 +33,15 @@ class Position:
 
 
 class Training:
-    """Copies at some strengths, from one start. With a `slot`, it goes on from there and saves each evaluation."""
+    """Copies at some points, from one start. With a `slot`, it goes on from there and saves each evaluation."""
 
     def __init__(
-        self, session: Session, setup: Setup, repeat: int, decays: np.ndarray, plan: Plan, slot: Slot | None
+        self, session: Session, setup: Setup, repeat: int, points: list[Point], plan: Plan, slot: Slot | None
     ) -> None:
-        self._session, self._setup, self._repeat, self._decays = session, setup, repeat, decays
+        self._session, self._setup, self._repeat, self.points = session, setup, repeat, points
         self._plan, self._slot, self._timeline = plan, slot, setup.recipe.timeline
         shape = VALID_LOSS + 1 + len(setup.task.metrics) + len(session.layers), len(self._timeline.marks)
-        self.runs, self.at = [Run(np.full(shape, np.nan)) for _ in decays], Position()
+        self.runs, self.at = [Run(np.full(shape, np.nan)) for _ in points], Position()
         self.stop = threading.Event()
         self._order = torch.Generator().manual_seed(session.options.seed + repeat)
         self._batch: Any = None  # the last one that was read
@@ -59,7 +60,7 @@ class Training:
         """Trains, and pauses now and then to say whether it has just evaluated."""
         kind = Graphed if self._plan.graphed else Stacked
         is_alone = self._plan.strategy == "loop"
-        copies: Copies = Single(self._setup, float(self._decays[0])) if is_alone else kind(self._setup, self._decays)
+        copies: Copies = Single(self._setup, self.points[0]) if is_alone else kind(self._setup, self.points)
         stretches = self._stretches(copies, self._resume(copies))
         while not self.is_over:
             try:
@@ -105,7 +106,7 @@ class Training:
                 if gathered:
                     copies.gather(batch, 1 / size)
                     continue
-                copies.step(batch, recipe.rate(at.epoch, at.step), 1 / size)
+                copies.step(batch, recipe.schedule.factor(at.epoch, at.step), 1 / size)
                 at.step += 1
                 if timeline.by_steps and at.step == timeline.marks[at.evaluations]:
                     yield True
@@ -169,7 +170,7 @@ class Training:
         for index, run in enumerate(self.runs):
             if not run.is_over and run.record(evaluation, values[:, index], options.keep == "best", options.patience):
                 run.influence = valid[0].influence[index] if valid and valid[0].influence is not None else None
-                run.weights = None if self._repeat else copies.snapshot(index)
+                run.weights = copies.snapshot(index) if self._session.keeps_models and not self._repeat else None
         self.at.evaluations += 1
 
     def _norms(self, copies: Copies) -> np.ndarray:

@@ -9,13 +9,15 @@ from torch import Tensor, nn, optim
 from weightdecay.base.errors import InputError
 from weightdecay.engines.nets.copies.decaying import decay_step
 from weightdecay.engines.nets.recipe import Recipe
+from weightdecay.results.points import Point, Scale
 
 _DECOUPLED, _COUPLED = ("AdamW", "Muon"), ("SGD", "Adam")
+_RESCALING = "Adam", "NAdam", "RAdam", "Adamax", "RMSprop", "Adagrad", "Adadelta"  # the decay with the gradient
 
 
-def own_optimizers(recipe: Recipe, model: nn.Module, decay: float) -> list[optim.Optimizer]:
+def own_optimizers(recipe: Recipe, model: nn.Module, point: Point) -> list[optim.Optimizer]:
     assert recipe.make_optimizer is not None
-    made = recipe.make_optimizer(model, decay, recipe.lr)
+    made = recipe.make_optimizer(model, point.decay, point.lr)
     optimizers = list(made) if isinstance(made, list | tuple) else [made]
     if not (optimizers and all(isinstance(each, optim.Optimizer) for each in optimizers)):
         raise InputError(
@@ -35,7 +37,7 @@ class Optimizing:
     def __init__(self, optimizers: list[optim.Optimizer], recipe: Recipe, starts: Mapping[Tensor, Tensor]) -> None:
         """`starts` has each parameter's first value."""
         self.optimizers, self._recipe, self._starts = optimizers, recipe, starts
-        self._shares = [float(group["lr"]) / recipe.lr for _, group in self._groups()]
+        self._rates = [float(group["lr"]) for _, group in self._groups()]
         self._pulls = [self._taken_over(*each) for each in self._groups()] if recipe.decays_to_start else []
         make, n_steps = recipe.make_scheduler, recipe.timeline.n_steps
         self._schedulers = [_checked(make(each, n_steps)) for each in optimizers] if make else []
@@ -53,17 +55,26 @@ class Optimizing:
         group["weight_decay"] = 0.0
         return decay, name in _DECOUPLED or bool(group.get("decoupled_weight_decay"))
 
-    def step(self, lr: float) -> None:
+    def step(self, factor: float) -> None:
+        """`factor` scales each group's rate, unless a scheduler sets them."""
         groups = [group for _, group in self._groups()]
         if not self._schedulers:
-            for group, share in zip(groups, self._shares, strict=True):
-                group["lr"] = lr * share
+            for group, rate in zip(groups, self._rates, strict=True):
+                group["lr"] = rate * factor
         for group, (decay, decouples) in zip(groups, self._pulls, strict=False):
             for p in group["params"] if decay else ():
                 decay_step(p, self._starts[p].to(p.dtype), decay, group["lr"], decouples, group.get("maximize", False))
         for each in (*self.optimizers, *self._schedulers):
             each.step()
         self._n_taken += 1
+
+    def scale(self) -> Scale:
+        """By the optimizer that has the strongest decay."""
+        optimizer, group = max(self._groups(), key=lambda each: each[1].get("weight_decay") or 0)
+        name = type(optimizer).__name__
+        is_coupled = name in _RESCALING and not group.get("decoupled_weight_decay")
+        momentum = group["momentum"] if name == "SGD" and group["momentum"] < 1 else 0.0
+        return Scale(self._recipe.timeline.n_steps, momentum, is_coupled)
 
     def rates(self, n_steps: int) -> list[list[float]]:
         """Move the schedulers on without training, and return the rates that they set."""

@@ -1,4 +1,4 @@
-"""One copy of the model at one strength, trained as anyone would."""
+"""One copy of the model at one rate and strength, trained as anyone would."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from weightdecay.engines.nets.copies.optimizing import Optimizing, own_optimizer
 from weightdecay.engines.nets.groups import param_groups
 from weightdecay.engines.nets.recipe import Recipe
 from weightdecay.engines.nets.task import Task
+from weightdecay.results.points import Point
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,9 @@ class Copies(Protocol):
     def gather(self, batch: Any, share: float) -> None:
         """Add this share of a batch's gradient to the next step's."""
 
-    def step(self, batch: Any, lr: float, share: float = 1.0) -> None: ...
+    def step(self, batch: Any, factor: float, share: float = 1.0) -> None:
+        """With the schedule's `factor` on each copy's rate."""
+
     def map(self, function: Callable[[nn.Module], Any]) -> Any: ...
     def parameters(self) -> dict[str, Tensor]: ...
     def snapshot(self, index: int) -> Weights:
@@ -47,7 +50,9 @@ class Copies(Protocol):
 
 
 class Single:
-    def __init__(self, setup: Setup, decay: float) -> None:
+    def __init__(self, setup: Setup, point: Point | None = None) -> None:
+        """Without a `point`, for trials."""
+        point = point or Point(setup.recipe.lr, 0.0)
         self.model, self._setup, recipe = copy_model(setup.template), setup, setup.recipe
         trainable = {name: parameter for name, parameter in self.model.named_parameters() if parameter.requires_grad}
         self._inputs, self._is_gathering = list(trainable.values()), False
@@ -55,19 +60,19 @@ class Single:
         self._masters = {p: p.detach().float() for p in self._inputs if p.itemsize < 4 and not recipe.make_optimizer}
         self._trainable = {name: self._masters.get(p, p) for name, p in trainable.items()}
         starts = {weights: setup.template.get_parameter(name).detach() for name, weights in self._trainable.items()}
-        optimizers = own_optimizers(recipe, self.model, decay) if recipe.make_optimizer else [self._built_in(decay)]
+        optimizers = own_optimizers(recipe, self.model, point) if recipe.make_optimizer else [self._built_in(point)]
         self.optimizing = Optimizing(optimizers, recipe, starts)
 
-    def _built_in(self, decay: float) -> torch.optim.Optimizer:
+    def _built_in(self, point: Point) -> torch.optim.Optimizer:
         setup = self._setup
-        groups = param_groups(self.model, decay, decay_filter=lambda name, _: name in setup.decayed)
+        groups = param_groups(self.model, point.decay, decay_filter=lambda name, _: name in setup.decayed)
         for group in groups:
             group["params"] = [self._masters.get(p, p) for p in group["params"]]
         # Fused SGD fails on a parameter whose momentum starts later than the others'.
         has_momentum = setup.recipe.options.get("momentum") or (
             setup.recipe.make_scheduler and setup.recipe.name == "sgd"
         )
-        return setup.recipe.build(groups, setup.fused and not has_momentum)
+        return setup.recipe.build(groups, setup.fused and not has_momentum, lr=point.lr)
 
     def set_training(self, training: bool) -> None:
         set_training(self.model, training, self._setup.held_in_eval)
@@ -82,14 +87,14 @@ class Single:
         self.backward(batch, share)
         self._is_gathering = True
 
-    def step(self, batch: Any, lr: float, share: float = 1.0) -> None:
+    def step(self, batch: Any, factor: float, share: float = 1.0) -> None:
         self.backward(batch, share)
         self._is_gathering = False
         for parameter, master in self._masters.items():
             master.grad = None if parameter.grad is None else parameter.grad.float()
         if limit := self._setup.recipe.clip_grad_norm:
             nn.utils.clip_grad_norm_(self._trainable.values(), limit)
-        self.optimizing.step(lr)
+        self.optimizing.step(factor)
         for parameter, master in self._masters.items():
             parameter.detach().copy_(master)
 

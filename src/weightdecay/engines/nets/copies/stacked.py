@@ -2,9 +2,10 @@
 
 The real optimizer runs on the stacked tensors with no decay, since its rules are elementwise. Each copy's
 decay is one more step beside it: on the weights for AdamW, and on the gradient for SGD and Adam.
+If rates differ, the optimizer moves zeros at the first copy's rate, and each copy takes its multiple of that move.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from weightdecay.engines.nets.copies.copying import Weights, copy_model, set_tra
 from weightdecay.engines.nets.copies.decaying import decay_step
 from weightdecay.engines.nets.copies.single import Setup
 from weightdecay.engines.nets.copies.watching import SyncWatcher
+from weightdecay.results.points import Point, rates_and_decays
 
 _EAGER_STEPS = 3  # before a capture, so that the optimizer's state and the libraries' workspaces exist
 _REPLAY_TOLERANCE = 1e-4
@@ -25,8 +27,14 @@ class CannotStackError(Exception):
     """The model does something that stacked copies would get wrong."""
 
 
+def _for_each_copy(weights: Tensor, values: np.ndarray) -> Tensor:
+    return weights.new_tensor(values).reshape(-1, *[1] * (weights.ndim - 1))
+
+
 class Stacked:
-    def __init__(self, setup: Setup, decays: np.ndarray) -> None:
+    def __init__(self, setup: Setup, points: Sequence[Point]) -> None:
+        rates, decays = rates_and_decays(points)
+        self._rate, multiples = points[0].lr, rates / rates[0]
         self._setup, self._count, self._model = setup, len(decays), copy_model(setup.template)
         self._trainable = [name for name, parameter in self._model.named_parameters() if parameter.requires_grad]
         own = {name: self._model.get_parameter(name) for name in self._trainable} | dict(self._model.named_buffers())
@@ -42,19 +50,22 @@ class Stacked:
             for key, tensor in holder.items()
             if id(tensor) in position
         ]
+        decays = decays * multiples if setup.recipe.decouples else decays
         self._decayed = [
-            (weights, self._start(name), weights.new_tensor(decays).reshape(-1, *[1] * (weights.ndim - 1)))
+            (weights, self._start(name), _for_each_copy(weights, decays))
             for name, weights in zip(self._trainable, self._inputs, strict=True)
             if name in setup.decayed
         ]
         self._is_gathering = False
+        self._moves = [torch.zeros_like(weights) for weights in self._inputs] if (multiples != 1).any() else []
+        self._multiples = [_for_each_copy(weights, multiples) for weights in self._moves]
         self._optimizer = self._build_optimizer()
 
     def _start(self, name: str) -> Tensor | None:
         return self._setup.template.get_parameter(name).detach() if self._setup.recipe.decays_to_start else None
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
-        return self._setup.recipe.build(self._inputs, self._setup.fused)
+        return self._setup.recipe.build(self._moves or self._inputs, self._setup.fused)
 
     def map(self, function: Callable[[nn.Module], Any]) -> Any:
         def one_copy(*tensors: Tensor) -> Any:
@@ -88,7 +99,10 @@ class Stacked:
         for each in gradients:
             each.mul_(factors.reshape(-1, *[1] * (each.ndim - 1)))
 
-    def step(self, batch: Any, lr: Any, share: float = 1.0) -> None:
+    def step(self, batch: Any, factor: float, share: float = 1.0) -> None:
+        self._step_at(batch, self._rate * factor, share)
+
+    def _step_at(self, batch: Any, lr: Any, share: float = 1.0) -> None:
         self.backward(batch, share)
         recipe, self._is_gathering = self._setup.recipe, False
         if recipe.clip_grad_norm:
@@ -96,7 +110,12 @@ class Stacked:
         for weights, start, decay in self._decayed:
             decay_step(weights, start, decay, lr, recipe.decouples, recipe.options.get("maximize", False))
         self._optimizer.param_groups[0]["lr"] = lr
+        for move, weights in zip(self._moves, self._inputs, strict=False):
+            move.grad = weights.grad
         self._optimizer.step()
+        for move, weights, multiples in zip(self._moves, self._inputs, self._multiples, strict=False):
+            weights.detach().addcmul_(move, multiples)
+            move.zero_()
 
     def parameters(self) -> dict[str, Tensor]:
         return {name: self.tensors[name].detach() for name in self._trainable}
@@ -123,9 +142,10 @@ class Graphed(Stacked):
     def _build_optimizer(self) -> torch.optim.Optimizer:
         recipe, device = self._setup.recipe, self._inputs[0].device
         # A graph freezes Python numbers, so a rate that changes has to live on the card.
-        self._lr: Any = recipe.lr if recipe.schedule.is_constant else torch.tensor(recipe.lr, device=device)
+        self._lr: Any = self._rate if recipe.schedule.is_constant else torch.tensor(self._rate, device=device)
         self._stream = torch.cuda.Stream(device)
-        return recipe.build(self._inputs, True, lr=self._lr, **({} if recipe.name == "sgd" else {"capturable": True}))
+        capturable = {} if recipe.name == "sgd" else {"capturable": True}
+        return recipe.build(self._moves or self._inputs, True, lr=self._lr, **capturable)
 
     def backward(self, batch: Any, share: float = 1.0) -> None:
         if self._steps != _EAGER_STEPS:
@@ -136,15 +156,15 @@ class Graphed(Stacked):
         if watcher.seen:
             raise CannotStackError("its step waits for the host, which a graph can't do")
 
-    def step(self, batch: Any, lr: float, share: float = 1.0) -> None:
+    def step(self, batch: Any, factor: float, share: float = 1.0) -> None:
         """Steps of several batches are never graphed, so `share` is 1."""
         if isinstance(self._lr, Tensor):
-            self._lr.fill_(lr)
+            self._lr.fill_(self._rate * factor)
         if self._batch is None:
             self._batch = map_tensors(torch.clone, batch)
         held, given = tensors_in(self._batch), tensors_in(batch)
         if [tensor.shape for tensor in held] != [tensor.shape for tensor in given]:
-            super().step(batch, self._lr)
+            self._step_at(batch, self._lr)
             return
         for place, tensor in zip(held, given, strict=True):
             place.copy_(tensor)
@@ -153,7 +173,7 @@ class Graphed(Stacked):
             if self._steps <= _EAGER_STEPS:
                 self._stream.wait_stream(torch.cuda.current_stream())
                 with torch.cuda.stream(self._stream):
-                    super().step(self._batch, self._lr)
+                    self._step_at(self._batch, self._lr)
                 torch.cuda.current_stream().wait_stream(self._stream)
                 return
             if self._graph is None:
@@ -167,7 +187,7 @@ class Graphed(Stacked):
         self._graph = torch.cuda.CUDAGraph()
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream), torch.cuda.graph(self._graph, stream=self._stream):
-            super().step(self._batch, self._lr)
+            self._step_at(self._batch, self._lr)
 
     def _take_checked_step(self) -> None:
         """Replay the step, undo it, and take it as usual. Whatever the graph has frozen shows in the gradients."""
@@ -177,7 +197,7 @@ class Graphed(Stacked):
         replayed = self._gradients()
         for tensor, was in zip(changed, before, strict=True):
             tensor.detach().copy_(was)
-        super().step(self._batch, self._lr)
+        self._step_at(self._batch, self._lr)
         if ((self._gradients() - replayed).norm(dim=1) > _REPLAY_TOLERANCE * replayed.norm(dim=1)).any():
             raise CannotStackError("a replay of its step gives other gradients than the step itself")
 

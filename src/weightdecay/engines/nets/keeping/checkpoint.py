@@ -4,11 +4,12 @@ checkpoint.json          the format's version, and what the runs depend on
 going-*.safetensors      a group of runs at its last evaluation
 done-*.safetensors       a group's results, written after its models
 model-*.safetensors      one trained model
+rates-*.safetensors      the losses of some short runs, which a search began with
 """
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,28 +18,26 @@ from typing import Any
 import numpy as np
 
 from weightdecay.base.errors import InputError
-from weightdecay.base.files import PathLike, locked, read_versioned, require_writable, whole_file
+from weightdecay.base.files import PathLike, claimed, read_versioned, whole_file
 from weightdecay.engines.nets.keeping.files import DRAFTS, read_header, read_tree, write_tensors, write_tree
 from weightdecay.engines.nets.keeping.identity import differences, has_unsaved_state, identity
 from weightdecay.engines.nets.keeping.models import as_tensors
 from weightdecay.engines.nets.runs import Run
 from weightdecay.engines.nets.session import Session
+from weightdecay.results.points import Point, rates_and_decays
 
 FORMAT, VERSION, MANIFEST = "weightdecay-checkpoint", 1, "checkpoint.json"
-
-
-def _token(repeat: int, decays: np.ndarray) -> str:
-    return f"{repeat}-{hashlib.sha256(decays.astype('<f8').tobytes()).hexdigest()[:16]}"
 
 
 @dataclass(frozen=True)
 class Slot:
     path: Path
-    decays: np.ndarray
+    points: list[Point]
 
     def save(self, state: Any, runs: list[Run]) -> None:
         records = [vars(run) | {"weights": None if run.weights is None else as_tensors(run.weights)} for run in runs]
-        write_tree(self.path, [state, records], decays=json.dumps(self.decays.tolist()))
+        lrs, decays = (json.dumps(each.tolist()) for each in rates_and_decays(self.points))
+        write_tree(self.path, [state, records], decays=decays, lrs=lrs)
 
     def load(self) -> tuple[Any, list[Run]] | None:
         if not self.path.exists():
@@ -51,28 +50,38 @@ class Slot:
 class Checkpoint:
     folder: Path
     keeps_progress: bool
+    lr: float  # the manifest's, which is that of any run that names no other
 
-    def slot(self, repeat: int, decays: np.ndarray, strategy: str) -> Slot | None:
-        path = self.folder / f"going-{_token(repeat, decays)}-{strategy}.safetensors"
-        return Slot(path, decays) if self.keeps_progress else None
+    def _token(self, repeat: int, points: list[Point]) -> str:
+        lrs, decays = rates_and_decays(points)
+        named = decays if (lrs == self.lr).all() else np.append(decays, lrs)
+        return f"{repeat}-{hashlib.sha256(named.astype('<f8').tobytes()).hexdigest()[:16]}"
 
-    def under_way(self, repeat: int) -> list[list[float]]:
-        """The strengths of each group that has been begun."""
-        paths = sorted(self.folder.glob(f"going-{repeat}-*.safetensors"))
-        return [json.loads(read_header(path).get("decays", "[]")) for path in paths]
+    def slot(self, repeat: int, points: list[Point], strategy: str) -> Slot | None:
+        path = self.folder / f"going-{self._token(repeat, points)}-{strategy}.safetensors"
+        return Slot(path, points) if self.keeps_progress else None
 
-    def finish(self, repeat: int, decays: np.ndarray, runs: list[Run]) -> list[Run]:
+    def under_way(self, repeat: int) -> list[list[Point]]:
+        """Each group that has been begun."""
+        groups = []
+        for header in map(read_header, sorted(self.folder.glob(f"going-{repeat}-*.safetensors"))):
+            decays = json.loads(header.get("decays", "[]"))
+            lrs = json.loads(header["lrs"]) if "lrs" in header else [self.lr] * len(decays)
+            groups.append(list(map(Point, lrs, decays)))
+        return groups
+
+    def finish(self, repeat: int, points: list[Point], runs: list[Run]) -> list[Run]:
         """The same runs, with their models left on disk."""
-        token, records = _token(repeat, decays), []
-        for place, (decay, run) in enumerate(zip(decays.tolist(), runs, strict=True)):
+        token, records = self._token(repeat, points), []
+        for place, ((lr, decay), run) in enumerate(zip(points, runs, strict=True)):
             name = f"model-{token}-{place}.safetensors"
             if run.weights is not None:
                 write_tensors(self.folder / name, as_tensors(run.weights))
-            records.append((repeat, decay, vars(run) | {"weights": None if run.weights is None else name}))
+            records.append((repeat, decay, vars(run) | {"weights": None if run.weights is None else name}, lr))
         write_tree(self.folder / f"done-{token}.safetensors", records)
         for path in self.folder.glob(f"going-{token}-*"):
             path.unlink(missing_ok=True)
-        return [self._run(record) for _, _, record in records]
+        return [self._run(record) for _, _, record, _ in records]
 
     def _run(self, record: dict[str, Any]) -> Run:
         name = record["weights"]
@@ -82,22 +91,34 @@ class Checkpoint:
         weights = self._run(record).weights
         return not isinstance(weights, Path) or weights.exists()
 
-    def finished(self, decays: np.ndarray, repeats: int) -> dict[tuple[int, int], Run]:
-        index_of = {decay: index for index, decay in enumerate(decays.tolist())}
+    def remembering(self, probe: Callable[[list[float]], np.ndarray], rates: list[float]) -> np.ndarray:
+        """So that a search goes on as it began, on any device."""
+        path = self.folder / f"rates-{self._token(0, [Point(lr, 0.0) for lr in rates])}.safetensors"
+        if not path.exists():
+            write_tree(path, probe(rates))
+        return read_tree(path)
+
+    def finished(self) -> dict[tuple[int, Point], Run]:
         return {
-            (repeat, index_of[decay]): self._run(record)
+            (repeat, Point(lr[0] if lr else self.lr, decay)): self._run(record)
             for path in sorted(self.folder.glob("done-*.safetensors"))
-            for repeat, decay, record in read_tree(path)
-            if decay in index_of and repeat < repeats and self._is_whole(record)
+            for repeat, decay, record, *lr in read_tree(path)
+            if self._is_whole(record)
         }
+
+
+def saved_rate(folder: PathLike) -> float | None:
+    """The rate at which an earlier call's recipe was recorded."""
+    if not Path(folder, MANIFEST).exists():
+        return None
+    call = read_versioned(Path(folder, MANIFEST), FORMAT, VERSION, "checkpoint").get("call")
+    return call.get("lr") if isinstance(call, dict) else None
 
 
 @contextmanager
 def opened(folder: PathLike, session: Session) -> Iterator[Checkpoint]:
-    folder, now = Path(folder).absolute(), json.loads(json.dumps(identity(session)))
-    require_writable(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder, busy=f"Another sweep is using the checkpoint {folder}."):
+    now = json.loads(json.dumps(identity(session)))
+    with claimed(folder) as folder:
         if not (folder / MANIFEST).exists():
             if any(folder.glob("done-*.safetensors")) or any(folder.glob("going-*.safetensors")):
                 raise InputError(
@@ -113,4 +134,4 @@ def opened(folder: PathLike, session: Session) -> Iterator[Checkpoint]:
             )
         for draft in folder.glob(DRAFTS):
             draft.unlink()
-        yield Checkpoint(folder, keeps_progress=not has_unsaved_state(session))
+        yield Checkpoint(folder, keeps_progress=not has_unsaved_state(session), lr=now["lr"])

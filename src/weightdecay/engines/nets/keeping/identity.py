@@ -15,6 +15,7 @@ from weightdecay.engines.nets.copies.copying import changing_tensors
 from weightdecay.engines.nets.copies.single import Single
 from weightdecay.engines.nets.copies.watching import python_state
 from weightdecay.engines.nets.session import Session
+from weightdecay.results.points import Point
 
 _HASHED_BATCHES, _HASHED_STREAM = 2000, 20  # of data that has to be read for it
 _HASHED_RATES = 20_000
@@ -43,7 +44,7 @@ def _of_data(batches: Batches) -> str:
 @torch.no_grad()
 def _probes(session: Session) -> dict[str, list[float]]:
     """What the functions give on a first batch. The weights are moved, since zeros would hide a difference."""
-    single, (scorer, batches), noise = Single(session.setup, 0.0), session.scored[-1], torch.Generator().manual_seed(0)
+    single, (scorer, batches), noise = Single(session.setup), session.scored[-1], torch.Generator().manual_seed(0)
     for parameter in single.model.parameters():
         if parameter.requires_grad:
             parameter.add_(0.02 * torch.randn(parameter.shape, generator=noise, device="cpu").to(parameter))
@@ -62,7 +63,7 @@ def identity(session: Session) -> dict[str, Any]:
     timeline, model, found = recipe.timeline, setup.template, dict[str, Any]()
     with session.randomness.borrowed(options.seed):
         found["probes"] = _probes(session)
-        single = Single(setup, 1.0)
+        single = Single(setup, Point(recipe.lr, 1.0))
         optimizing, name_of = single.optimizing, {id(p): name for name, p in single.model.named_parameters()}
         settings = [
             (
@@ -121,7 +122,7 @@ def has_unsaved_state(session: Session) -> bool:
     """Whether training changes something that no tensor or known generator holds, such as a counter in a layer."""
     if not session.setup.has_state:
         return False
-    single, states = Single(session.setup, 0.0), []
+    single, states = Single(session.setup), []
     single.set_training(True)
     for _ in range(2):  # the first call may fill a cache
         with session.randomness.borrowed():

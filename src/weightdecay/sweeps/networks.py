@@ -1,25 +1,35 @@
 """`sweep_torch`: options in, a `Sweep` out."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from typing import Any
+from contextlib import ExitStack, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from torch import nn
+import numpy as np
 
 from weightdecay.base.devices import card_memory, torch_device
 from weightdecay.base.errors import InputError
 from weightdecay.base.files import PathLike
 from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback
-from weightdecay.base.text import call_text, changed_from, counted
+from weightdecay.base.text import call_text, changed_from
 from weightdecay.engines.nets.groups import DecayFilter
-from weightdecay.engines.nets.keeping.checkpoint import opened
+from weightdecay.engines.nets.keeping.checkpoint import opened, saved_rate
 from weightdecay.engines.nets.options import Options
-from weightdecay.engines.nets.pooling import pooled
+from weightdecay.engines.nets.pooling import held_out_losses, pooled
+from weightdecay.engines.nets.probing import short_losses
 from weightdecay.engines.nets.runner import Runner
 from weightdecay.engines.nets.session import exclusively, prepare
-from weightdecay.results.sweep import Sweep
+from weightdecay.engines.search.exploring import explore, width_of
+from weightdecay.engines.search.request import Request
+from weightdecay.results.points import Point
+from weightdecay.results.sweep import Sweep, hand_over
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @card_memory('Use a smaller batch_size or a smaller model, or device="cpu".')
@@ -37,7 +47,9 @@ def sweep_torch(
     optimizer: Any = "adamw",
     optimizer_options: dict[str, Any] | None = None,
     scheduler: Any = None,
-    lr: float = 1e-3,
+    lr: Any = 1e-3,
+    lr_range: tuple[float, float] | None = None,
+    runs: int | None = None,
     lr_schedule: Any = None,
     warmup: float = 0,
     clip_grad_norm: float | None = None,
@@ -73,9 +85,14 @@ def sweep_torch(
         collate_fn: Makes a batch of a list of rows.
         decay_to: "start" pulls toward the starting weights, and norms are then distances from them.
         decays: By default 0 and ten strengths with lr·decay·steps from 0.01 to 10; for "adam", from 1e-6 to 0.1.
+            More are added where the best is at an edge.
         optimizer: "sgd", "adam" or "adamw", with `optimizer_options` such as {"momentum": 0.9}. Or your own:
             `optimizer(model, decay, lr)` returns one or several.
         scheduler: `scheduler(optimizer, steps)` returns one for each optimizer, which moves after every step.
+        lr: A learning rate, or a list of them to try with every decay. "auto" searches for both together, and then
+            tries no decay at its own best rate.
+        lr_range, runs: The (low, high) that a search stays within, and its training runs: 16 by default. It finds
+            its own range from some very short runs.
         lr_schedule: "cosine" or "linear", which reach 0 step by step, or a function that gives a factor. It is
             passed the step under `max_steps` or if its argument is named so, and otherwise the epoch.
         warmup: Steps, or a fraction of them, in which the rate rises from 0 before `lr_schedule` begins.
@@ -94,6 +111,7 @@ def sweep_torch(
             Ctrl-C carries the finished runs as its `sweep`.
         callback: Called with a `Progress` event after each epoch; see `LivePlot` and `ProgressBar`.
     """
+    request = Request.of(lr, decays, lr_range, runs)
     options = Options(
         model=model,
         train=train,
@@ -102,12 +120,11 @@ def sweep_torch(
         step=step,
         eval_step=eval_step,
         collate_fn=collate_fn,
-        decays=decays,
         decay_to=decay_to,
         optimizer=optimizer,
         optimizer_options=optimizer_options,
         scheduler=scheduler,
-        lr=lr,
+        lr=_trial_rate(request, checkpoint),
         lr_schedule=lr_schedule,
         warmup=warmup,
         clip_grad_norm=clip_grad_norm,
@@ -126,41 +143,56 @@ def sweep_torch(
         strategy=strategy,
         seed=seed,
     )
-    call = _as_call(
-        vars(options) | {"device": device, "devices": devices, "cluster": cluster, "checkpoint": checkpoint}
-    )
+    search = {"decays": decays, "lr": lr, "lr_range": lr_range, "runs": runs, "checkpoint": checkpoint}
+    call = _as_call(vars(options) | search | {"device": device, "devices": devices, "cluster": cluster})
+    if request.rates is None and valid is None:
+        raise InputError('lr="auto" goes by the held-out loss, so it needs valid=.')
     if devices is not None and (device is not None or cluster is not None or isinstance(devices, str) or not devices):
         raise InputError("devices must list some of this machine's, and can't be combined with device or cluster.")
     places = [torch_device(each) for each in devices or ([] if device is None else [device])]
     with exclusively():
-        session = prepare(options, places[0] if places else None)
+        session = prepare(options, places[0] if places else None, width_of(request))
         if checkpoint is None:
             trained_bytes = sum(p.nbytes for p in session.setup.template.parameters() if p.requires_grad)
-            n_strengths = len(session.decays)
-            require_memory(n_strengths * trained_bytes, f"Without checkpoint=, keeping {n_strengths} trained models")
+            require_memory(request.runs * trained_bytes, f"Without checkpoint=, keeping {request.runs} trained models")
     with nullcontext() if checkpoint is None else opened(checkpoint, session) as folder:
         runner = Runner(session, folder, callback)
         try:
-            _train(runner, cluster, [str(each) for each in places or [session.randomness.device]])
+            _explore(request, runner, cluster, [str(each) for each in places or [session.randomness.device]])
         except BaseException as error:
-            _hand_over(error, _result(runner, call))
+            hand_over(error, _result(runner, call))
             raise
     if strategy == "stacked" and (obstacle := runner.reasons.get("not_stacked_because")):
         warnings.warn(f"The model can't be stacked, so its copies trained one at a time: {obstacle}", stacklevel=2)
     sweep = _result(runner, call)
     assert sweep is not None
+    runner.report_end()
     return sweep
 
 
-def _train(runner: Runner, cluster: Any, devices: list[str]) -> None:
-    if cluster is not None or len(devices) > 1:
-        from weightdecay.engines.nets.sharing import share
+def _trial_rate(request: Request, checkpoint: PathLike | None) -> float:
+    """Where there are several rates, a checkpoint's own, so that more of them can be added to it."""
+    if request.rates is not None and len(request.rates) == 1:
+        return float(request.rates[0])
+    return (None if checkpoint is None else saved_rate(checkpoint)) or 1e-3
 
-        share(runner, cluster, devices)
-        return
-    with exclusively():
-        for repeat in range(runner.session.options.repeats):
-            runner.run(repeat)
+
+def _explore(request: Request, runner: Runner, cluster: Any, devices: list[str]) -> None:
+    session, checkpoint = runner.session, runner.checkpoint
+    with ExitStack() as stack:
+        run = runner.run_repeats
+        if cluster is not None or len(devices) > 1:
+            from weightdecay.engines.nets.sharing import Workers
+
+            run = Workers(runner, cluster, devices, stack).run
+
+        def train(points: list[Point], expected: int) -> np.ndarray:
+            runner.points, runner.expected = runner.points + points, expected
+            run(points)
+            return held_out_losses(session, points, runner.finished)
+
+        probe = partial(short_losses, session)
+        explore(request, session.scale, train, partial(checkpoint.remembering, probe) if checkpoint else probe)
 
 
 def _result(runner: Runner, call: str) -> Sweep | None:
@@ -169,14 +201,7 @@ def _result(runner: Runner, call: str) -> Sweep | None:
         details["cuda_graphs"] = runner.plans[0].graphed
     if runner.checkpoint and not runner.checkpoint.keeps_progress:
         details["only_finished_runs_kept_because"] = "the model changes Python values that no file can bring back"
-    return pooled(runner.session, runner.finished, call, details | runner.reasons)
-
-
-def _hand_over(error: BaseException, sweep: Sweep | None) -> None:
-    error.sweep = sweep  # type: ignore[attr-defined]
-    if sweep is not None:
-        finished = counted(len(sweep.decays), "strength")
-        error.add_note(f"{finished} finished: this exception's .sweep, or sys.last_value.sweep at a prompt, has them.")
+    return pooled(runner.session, runner.points, runner.finished, call, details | runner.reasons)
 
 
 def _as_call(given: dict[str, Any]) -> str:

@@ -1,0 +1,1 @@
+"""Runs of a training function of the user's."""
