@@ -94,6 +94,10 @@ def ahead_in_threads(work: Callable[[Item], Result], items: Iterable[Item], most
 _LIMITING_BLAS = threading.Lock()
 
 
+def blas_is_held() -> bool:
+    return _LIMITING_BLAS.locked()
+
+
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """BLAS's thread count belongs to the process, and only the thread that lowered it can restore it.

@@ -11,7 +11,7 @@ import numpy as np
 from weightdecay.base.checks import whole_number
 from weightdecay.base.devices import untensored
 from weightdecay.base.errors import InputError
-from weightdecay.data.rowsets import AllBut, Everything, Listed, RowSet, ShuffledFold, Span, fold_sizes
+from weightdecay.data.rowsets import AllBut, Everything, Listed, RowSet, ShuffledFold, Span, as_array, fold_sizes
 
 DEFAULT_FOLDS = 5
 MAX_REFITS = 500
@@ -38,6 +38,26 @@ class Folds:
     blocks: list[RowSet]
     grouped: bool = False  # the caller has said which rows belong together
     manner: str = ""  # how they were made, in words
+
+    def is_each_against_the_rest(self, n_rows: int) -> bool:
+        """Whether the test sets are apart, and each fold trains on all other rows."""
+        return len(self.blocks) > 1 and all(
+            split.train.blocks is not None
+            and not split.train.blocks[number]
+            and split.train.count + split.test.count == n_rows
+            for number, split in enumerate(self.splits)
+        )
+
+    def only(self, numbers: list[int], n_rows: int) -> "Folds":
+        """Some of such folds. The rows of all the others become one block."""
+        tests = [self.splits[number].test for number in numbers]
+        tested = np.sort(np.concatenate([np.arange(0), *(as_array(test.rows.within(0, n_rows)) for test in tests)]))
+        blocks = [*(test.rows for test in tests), AllBut(Listed(tested))]
+        splits = [
+            Split(Subset(AllBut(test.rows), n_rows - test.count, others), test)
+            for test, others in zip(tests, _all_but_one(len(blocks)), strict=False)
+        ]
+        return replace(self, splits=splits, blocks=blocks)
 
     def unblocked(self) -> "Folds":
         splits = [replace(split, train=replace(split.train, blocks=None)) for split in self.splits]
@@ -110,11 +130,17 @@ def _fold_count(cv: Any, available: int, units: str) -> int:
     return int(cv)
 
 
+def _all_but_one(count: int) -> list[np.ndarray]:
+    """Item i marks all blocks but block i. They are views of one short array, since there may be very many."""
+    marks = np.arange(-count, count) != 0
+    return [marks[count - block : 2 * count - block] for block in range(count)]
+
+
 def _each_against_the_rest(tests: list[RowSet], sizes: np.ndarray) -> Folds:
-    n_rows, order = int(sizes.sum()), np.arange(len(tests))
+    n_rows = int(sizes.sum())
     splits = [
-        Split(Subset(AllBut(test), n_rows - int(size), order != fold), Subset(test, int(size)))
-        for fold, (test, size) in enumerate(zip(tests, sizes, strict=True))
+        Split(Subset(AllBut(test), n_rows - int(size), others), Subset(test, int(size)))
+        for test, size, others in zip(tests, sizes, _all_but_one(len(tests)), strict=True)
     ]
     return Folds(splits, tests)
 
@@ -210,13 +236,14 @@ def listed_folds(pairs: Iterable[Any], n_rows: int) -> Folds:
     sizes = np.bincount(label, minlength=len(tests) + 1)
     if len(tests) == 1 or (sizes[:-1] != [len(test) for test in tests]).any():
         return Folds(splits, [Everything()])
+    all_but_one = _all_but_one(len(sizes))
     for number, split in enumerate(splits):
         if isinstance(split.train.rows, Listed):
             train = split.train.rows.rows
             counts = np.bincount(label[train], minlength=len(sizes))
             blocks = counts > 0 if ((counts == 0) | (counts == sizes)).all() and np.diff(train).all() else None
         else:
-            blocks = np.arange(len(sizes)) != number
+            blocks = all_but_one[number]
         splits[number] = replace(split, train=replace(split.train, blocks=blocks))
     return Folds(splits, [*(split.test.rows for split in splits), Listed(np.flatnonzero(label == len(tests)))])
 

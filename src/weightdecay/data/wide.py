@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from weightdecay.base.devices import Array, host, is_sparse, like, on_device
-from weightdecay.base.threads import threads_for
+from weightdecay.base.threads import blas_is_held, threads_for
 from weightdecay.data.arrays import LARGEST_VALUE, ceil_divide, slices
 from weightdecay.data.scaling import Centre, Options, Standardization, centre, column_squares, is_near_zero, shares
 from weightdecay.data.source import Chunk, add_up
@@ -28,24 +28,37 @@ class Columns:
         centred /= self.scaling.scale[columns]
         return centred
 
+    def _block(self, columns: slice) -> tuple[Array, np.ndarray, np.ndarray]:
+        """Some columns of the centred and scaled features D, as (block - pending)·factor."""
+        scaling = self.scaling
+        block, middle = on_device(self.chunk.X[:, columns], self.device), scaling.x[columns]
+        if is_sparse(block):
+            block, pending = subtract_sparse(block, middle)
+        elif scaling.near_zero:
+            pending = middle.mean
+        else:
+            block, pending = middle.subtract_from(block), np.zeros(block.shape[1])
+        return block, pending, (self.norms[columns] > 0) / scaling.scale[columns]
+
+    def product(self, matrix: np.ndarray) -> np.ndarray:
+        """D·matrix, (n, k)."""
+
+        def part(columns: slice) -> np.ndarray:
+            block, pending, factor = self._block(columns)
+            scaled = matrix[columns] * factor[:, None]
+            return host(block @ like(scaled, block)) - pending @ scaled
+
+        return _over_blocks(part, self.chunk.X, self.device)
+
     def transposed_product(self, matrix: np.ndarray) -> np.ndarray:
-        """Dᵀ·matrix, (p, k), for the centred and scaled features D."""
-        X, scaling = self.chunk.X, self.scaling
-        product = np.empty((X.shape[1], matrix.shape[1]))
-        totals = matrix.sum(axis=0)
+        """Dᵀ·matrix, (p, k)."""
+        product, totals = np.empty((self.chunk.X.shape[1], matrix.shape[1])), matrix.sum(axis=0)
 
         def fill(columns: slice) -> None:
-            block, middle = on_device(X[:, columns], self.device), scaling.x[columns]
-            if is_sparse(block):
-                block, pending = subtract_sparse(block, middle)
-            elif scaling.near_zero:
-                pending = middle.mean
-            else:
-                block, pending = middle.subtract_from(block), np.zeros(block.shape[1])
-            factor = (self.norms[columns] > 0) / scaling.scale[columns]
+            block, pending, factor = self._block(columns)
             product[columns] = (host(like(matrix.T, block) @ block).T - np.outer(pending, totals)) * factor[:, None]
 
-        _over_blocks(fill, X, self.device)
+        _over_blocks(fill, self.chunk.X, self.device)
         return product
 
     def coefficients(self, of_rows: np.ndarray) -> np.ndarray:
@@ -59,7 +72,8 @@ def _over_blocks(work: Any, X: Array, device: Any) -> Any:
         return work(slice(0, width))
     least_width = 4096 if n_rows > 256 else 0  # a narrower block doesn't pay for adding up its n × n product
     n_blocks = ceil_divide(width, max(_BLOCK_CELLS // n_rows, 4 * n_rows, least_width))
-    threads = threads_for((n_rows + 200) * n_rows * width, n_rows) if device is None and n_blocks > 1 else 1
+    is_ours_to_share = device is None and (n_blocks > 1 or blas_is_held())
+    threads = threads_for((n_rows + 200) * n_rows * width, n_rows) if is_ours_to_share else 1
     n_blocks = threads * ceil_divide(n_blocks, threads)
     return add_up(work, list(slices(width, ceil_divide(width, n_blocks))), threads)
 

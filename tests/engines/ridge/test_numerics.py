@@ -3,13 +3,14 @@
 import dask.array as da
 import numpy as np
 import pytest
-from hard_inputs import EDITS, duplicate_row, hard_input, level_seen_once
+from hard_inputs import EDITS, duplicate_row, hard_input, level_seen_once, unchanged
 from numpy.testing import assert_allclose
-from oracles import refits
+from oracles import problem, refits, scales
 from scipy import linalg, sparse
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, LeaveOneGroupOut
 
 from weightdecay import sweep_exact
+from weightdecay.engines.ridge import solver
 from weightdecay.engines.ridge.routes import careful
 from weightdecay.engines.ridge.routes.choice import only
 
@@ -81,6 +82,66 @@ def test_a_few_dominant_columns_need_no_slow_factorization(sizes, setting, cv):
         assert_allclose(sweep.valid_loss_by_target[::20], losses, rtol=1e-6)
         for decay, expected in zip(decays, coefs * X.std(axis=0), strict=True):
             assert_allclose(sweep.model(decay).coef * X.std(axis=0), expected, atol=1e-6 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("shape", [(12, 9), (9, 22)], ids=["tall", "wide"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_cholesky_factor_for_each_strength(edit, shape, setting):
+    standardize, intercept, weighted = SETTINGS[setting]
+    X, y, w = hard_input(edit, shape, 2, weighted)
+    options = {"sample_weight": w, "standardize": standardize, "fit_intercept": intercept, "decays": [1e-3, 1, 100]}
+    expected = sweep_exact(X, y, **options)
+    with only("Cholesky", *["QR"] if shape[0] > shape[1] else ["rotated QR"]):
+        found = sweep_exact(X, y, **options)
+    assert edit is not unchanged or "few strengths" in found.settings["route"]
+    for name in "valid_loss_by_target", "train_loss", "weight_norm", "dof", "baseline_loss":
+        assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-6, err_msg=name)
+    assert_allclose(found.valid_se, expected.valid_se, atol=1e-6 * expected.valid_loss.max())
+    assert_allclose(found.model(1).predict(X), expected.model(1).predict(X), rtol=1e-6)
+
+
+@pytest.mark.parametrize("cv", [None, 4])
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("gaps", [[1e-7], [1e-5, 1e-8], [0, 1e-6]], ids=str)
+@only("kernel", "near copies")
+def test_near_copies_need_no_slow_factorization(gaps, setting, cv):
+    standardize, intercept, weighted = SETTINGS[setting]
+    X, y, w = hard_input(unchanged, (16, 24), 2, weighted)
+    for row, gap in enumerate(gaps):
+        X[row] = X[-1 - row] + gap * X[row]
+    check(X, y, w, cv, standardize, intercept, {name: ROUTES[name] for name in ("dense", "sparse")})
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("shape", [(24, 5), (12, 22)], ids=["tall", "wide"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_small_folds_in_closed_form(edit, shape, setting, monkeypatch):
+    standardize, intercept, weighted = SETTINGS[setting]
+    X, y, w = hard_input(edit, shape, 2, weighted)
+    groups = np.arange(len(X)) % 5
+    options = {"groups": groups, "cv": "loo", "sample_weight": w, "fit_intercept": intercept}
+    scale = scales(X, np.ones(len(X)) if w is None else w) if standardize else 1
+    for first in 0, 2:
+        expected = sweep_exact(X / scale, y, decays=DECAYS[first:], standardize=False, **options)
+        with monkeypatch.context() as patch:
+            patch.setattr(solver, "MOST_SCALED_APART", 2)
+            found = sweep_exact(X, y, decays=DECAYS[first:], standardize=standardize, **options)
+        for name in "valid_loss_by_target", "baseline_loss":
+            assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-6, err_msg=name)
+        assert_allclose(found.valid_se, expected.valid_se, atol=1e-6 * expected.valid_loss.max())
+        residuals = expected.scores.sample.residuals
+        assert_allclose(found.scores.sample.residuals, residuals, atol=1e-6 * np.abs(residuals).max())
+
+
+def test_many_groups_equal_refits_that_are_scaled_once():
+    X, y = problem(400, 6)
+    groups = np.append(np.random.default_rng(0).integers(130, size=250), np.full(150, 130))
+    X[:, 0] *= groups == 3
+    splits = list(LeaveOneGroupOut().split(X, y, groups))
+    expected, _ = refits(X / X.std(axis=0), y, DECAYS, splits)
+    for store, cv in (np.asarray, "loo"), (sparse.csr_array, LeaveOneGroupOut()):
+        assert_allclose(sweep_exact(store(X), y, decays=DECAYS, groups=groups, cv=cv).valid_loss_by_target, expected)
 
 
 def test_a_perfect_fit_has_no_negative_loss_and_ties_go_to_the_stronger():

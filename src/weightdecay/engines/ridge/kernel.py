@@ -4,10 +4,12 @@ With more features than rows, ridge regression is cheaper in its dual form: the 
 a = (K + αI)⁻¹y on the rows. Here D and y are centred, and each row is multiplied by the root of its weight.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from weightdecay.base.devices import eigh
 from weightdecay.data.scaling import Options, Standardization, shares
 from weightdecay.engines.ridge.spectrum import EPSILON
 
@@ -27,6 +29,7 @@ class Kernel:
     mean_eigenvalue: float
     cancelled: float  # the size of what centring took off, which still counts towards the rounding
     least_outside: float  # the least share of any row that lies outside the dropped directions
+    _eigen: list[np.ndarray] = field(default_factory=list, init=False)
 
     @staticmethod
     def of(
@@ -63,6 +66,22 @@ class Kernel:
             cancelled=cancelled,
             least_outside=least_outside,
         )
+
+    def positive(self) -> np.ndarray:
+        """A new matrix, of which only the lower triangle counts, with the intercept's eigenvalue positive.
+
+        Solvers need that, and the centred targets have no part in it.
+        """
+        from scipy.linalg import blas
+
+        flip = 2 * self.n_dropped * self.mean_eigenvalue / self.scaling.weight
+        return blas.dsyr(flip, self.root_weights, lower=True, a=self.matrix.T)
+
+    def eigen(self, device: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Ascending eigenvalues and their vectors, without the dropped ones. They are found once."""
+        if not self._eigen:
+            self._eigen.extend(eigh(self.matrix, device))
+        return self._eigen[0][self.n_dropped :], self._eigen[1][:, self.n_dropped :]
 
     def noise(self, largest_eigenvalue: float) -> float:
         """How far rounding can move an eigenvalue.

@@ -74,7 +74,7 @@ def _evidence(losses: dict[Point, float]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _past_the_edge(space: Space, tried: list[Point], best: Point) -> list[tuple[float, float]]:
-    """The rate and pull of a step further, if the best run has the lowest or highest rate so far, or the strongest pull.
+    """A rate and a pull further on, if the best run has the lowest or highest rate so far, or the strongest pull.
 
     The rate's step grows with the range, so that a far optimum is reached in a few rounds.
     """

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
-from weightdecay.engines.ridge.routes import dominant, eigen, narrowing, shared_kernel, tall, tridiagonal
+from weightdecay.engines.ridge.routes import dominant, eigen, narrowing, near_copies, shared_kernel, tall, tridiagonal
 from weightdecay.engines.ridge.routes.route import DeclinedError, FoldModels, Problem, Route
 from weightdecay.engines.ridge.spectrum import Spectrum
 
@@ -16,20 +16,26 @@ ROUTES = (
     Route("tridiagonal", is_wide=True, is_careful=False, solve=tridiagonal.solve),
     Route("dominant columns", is_wide=True, is_careful=True, solve=dominant.solve),
     Route("kernel", is_wide=True, is_careful=False, solve=eigen.solve),
+    Route("near copies", is_wide=True, is_careful=True, solve=near_copies.solve),
     Route("rotated QR", is_wide=True, is_careful=True, solve=narrowing.solve),
 )
+CHOLESKY = "Cholesky"  # the route of `few.py`, which leave-one-out tries before any of those
 _FORCED: ContextVar[tuple[str, ...] | None] = ContextVar("routes", default=None)
 
 
 @contextmanager
 def only(*names: str) -> Iterator[None]:
     """For tests and benchmarks: try just these routes, whatever the data's shape and size."""
-    assert set(names) <= {route.name for route in ROUTES}
+    assert set(names) <= {route.name for route in ROUTES} | {CHOLESKY}
     token = _FORCED.set(names)
     try:
         yield
     finally:
         _FORCED.reset(token)
+
+
+def forced() -> tuple[str, ...] | None:
+    return _FORCED.get()
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +46,12 @@ class Answer:
 
 
 def answer(problem: Problem) -> Answer:
-    forced = _FORCED.get()
-    if forced is None or problem.data.source.n_features == 0:  # which is the baseline's problem
+    names = forced()
+    if names is None or problem.data.source.n_features == 0:  # which is the baseline's problem
         is_wide = problem.data.is_wide(problem.rows.count)
         routes = [route for route in ROUTES if route.is_wide == is_wide]
     else:
-        routes, problem = [route for route in ROUTES if route.name in forced], replace(problem, any_size=True)
+        routes, problem = [route for route in ROUTES if route.name in names], replace(problem, any_size=True)
     declined = {}
     for route in routes:
         if problem.careful and not route.is_careful:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.base.devices import eigh
 from weightdecay.data.scaling import column_squares
 from weightdecay.data.wide import Columns
 from weightdecay.engines.ridge.kernel import Kernel
@@ -34,8 +33,7 @@ def dual_spectrum(kernel: Kernel, least_alpha: float, device: Any, is_null: Call
     The fit's relative error is about noise/(s_min + α). If that is too large, the smallest eigenvalues may be true
     zeros, as repeated rows give. `is_null` confirms that on the data, and then they can be left out.
     """
-    s, U = eigh(kernel.matrix, device)
-    s, U = s[kernel.n_dropped :], U[:, kernel.n_dropped :]
+    s, U = kernel.eigen(device)
     if len(s) == 0 or s[-1] <= EPSILON * max(kernel.mean_eigenvalue, kernel.cancelled):
         raise DeclinedError("the kernel is nothing but rounding")
     noise, root_weights = kernel.noise(s[-1]), kernel.root_weights[:, None]

@@ -44,14 +44,11 @@ def _fold_alphas(problem: Problem) -> np.ndarray:
 def path_of(kernel: Kernel, problem: Problem, to_basis: Callable[[np.ndarray], np.ndarray]) -> RidgePath:
     """`to_basis` turns weights on the rows into coefficients."""
     alphas, n_rows = _fold_alphas(problem), len(kernel.Y)
-    from scipy.linalg import blas, eigvalsh_tridiagonal, lapack
+    from scipy.linalg import eigvalsh_tridiagonal, lapack
 
-    # The solver needs a positive matrix, so the intercept's eigenvalue changes sign. The targets have no part in it.
-    flip = 2 * kernel.n_dropped * kernel.mean_eigenvalue / kernel.scaling.weight
-    positive = blas.dsyr(flip, kernel.root_weights, lower=True, a=kernel.matrix.T)
     workspace = int(lapack.dsytrd_lwork(n_rows, lower=True)[0])
     reflectors, diagonal, off_diagonal, factors, _ = lapack.dsytrd(
-        positive, lower=True, lwork=workspace, overwrite_a=True
+        kernel.positive(), lower=True, lwork=workspace, overwrite_a=True
     )
 
     def eigenvalue(index: int) -> float:

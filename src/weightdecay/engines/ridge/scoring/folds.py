@@ -25,24 +25,20 @@ _WAITING_BYTES = 2**27  # of fitted folds that wait to share one pass over their
 
 
 @dataclass(frozen=True, eq=False)
-class _FoldScore:
+class FoldScore:
     loss: np.ndarray  # (T, A + 1)
     weight: float
     consumed: tuple[Any, ...] | None
     by_row: Tally | None = None
 
     @staticmethod
-    def of_rows(scored: Scored) -> "_FoldScore":
+    def of_rows(scored: Scored) -> "FoldScore":
         losses, consumed = scored
-        return _FoldScore(losses.mean[:-1], losses.weight, consumed, losses)
+        return FoldScore(losses.mean[:-1], losses.weight, consumed, losses)
 
 
-def cross_validate(
-    data: Summaries, folds: Folds, alphas: np.ndarray, watchers: Sequence[Consumer]
-) -> tuple[Scored, np.ndarray]:
-    """The pooled scores, and each fold's losses (T, A + 1, folds). `watchers` are shown each fold's models."""
-    by_number = dict(_fold_scores(data, folds, alphas, watchers))
-    scores = [by_number[number] for number in range(len(folds.splits))]
+def pooled(scores: Sequence[FoldScore]) -> tuple[Scored, np.ndarray]:
+    """The scores of all folds together, and each one's losses (T, A + 1, folds)."""
     by_fold = np.stack([score.loss for score in scores], axis=-1)
     consumed = total_of(score.consumed for score in scores)
     if len(scores) == 1 and scores[0].by_row:  # with no spread between folds, the rows give the standard error
@@ -51,14 +47,17 @@ def cross_validate(
         return (tally([by_fold], len(by_fold), np.array([score.weight for score in scores])), consumed), by_fold
 
 
-def _fold_scores(
-    data: Summaries, folds: Folds, alphas: np.ndarray, watchers: Sequence[Consumer]
-) -> Iterator[tuple[int, _FoldScore]]:
-    """The one loop over folds. A fold is scored from what is at hand, or else waits for a pass over its test rows."""
+def fold_scores(
+    data: Summaries, folds: Folds, numbers: list[int], alphas: np.ndarray, watchers: Sequence[Consumer]
+) -> Iterator[tuple[int, FoldScore]]:
+    """The one loop over folds. A fold is scored from what is at hand, or else waits for a pass over its test rows.
+
+    `numbers` name the folds, and `watchers` are shown each one's models.
+    """
     source = data.source
     waiting: dict[int, Job] = {}
     waiting_bytes = 0
-    for number, split in enumerate(folds.splits):
+    for block, (number, split) in enumerate(zip(numbers, folds.splits, strict=True)):
         try:
             problem = Problem(data, split.train, fold_alphas=alphas, test_rows=None if watchers else split.test)
             route, models = fold_models(problem)
@@ -68,7 +67,7 @@ def _fold_scores(
             watcher.see_fold(models.path, alphas, as_array(split.test.rows.within(0, source.n_rows)))
 
         has_moments = not (route.is_wide or route.is_careful) and len(folds.blocks) > 1
-        if has_moments and (score := _from_moments(data, number, models.path)):
+        if has_moments and (score := _from_moments(data, block, models.path)):
             yield number, score
         else:
             scorer = Scorer.of(models.path, split.test.count, models.exact_gains, data.consumers)
@@ -77,14 +76,14 @@ def _fold_scores(
                 waiting_bytes += models.path.basis.nbytes
             else:
                 with single_threaded_blas():  # as in the route: the next fold's work may be SciPy's
-                    score = _FoldScore.of_rows(scorer(models.test_rows))
+                    score = FoldScore.of_rows(scorer(models.test_rows))
                 yield number, score
 
-        if waiting and (waiting_bytes > _WAITING_BYTES or number == len(folds.splits) - 1):
+        if waiting and (waiting_bytes > _WAITING_BYTES or number == numbers[-1]):
             for finished, scored in zip(waiting, source.run(list(waiting.values())), strict=True):
                 if scored is None:
                     raise _weightless("test", finished)
-                yield finished, _FoldScore.of_rows(scored)
+                yield finished, FoldScore.of_rows(scored)
             waiting, waiting_bytes = {}, 0
 
 
@@ -92,21 +91,21 @@ def _weightless(part: str, number: int) -> InputError:
     return InputError(f"The {part} set of split {number} is empty: all its rows have weight 0.")
 
 
-def _from_moments(data: Summaries, number: int, path: RidgePath) -> _FoldScore | None:
+def _from_moments(data: Summaries, block: int, path: RidgePath) -> FoldScore | None:
     """Score a fold with no second look at its rows, beyond those that were kept for the consumers."""
-    if data.block_summaries[number] is None:
+    if data.block_summaries[block] is None:
         return None
-    moments, kept = data.block_summaries[number]
+    moments, kept = data.block_summaries[block]
     loss = _loss_from_moments(path, moments)
     if loss is None:
         return None
     if not kept:
-        return _FoldScore(loss, moments.means.weight, None)
+        return FoldScore(loss, moments.means.weight, None)
     rows, targets = join(kept), slice(data.consumers.n_targets)
     coordinates = path.scaling.x.subtract_from(rows.X) @ path.basis
     fitted = (path.z.T[targets, None] * path.gain.T[:-1]) @ coordinates.T
     residuals = path.scaling.y.subtract_from(rows.Y).T[targets, None] - fitted
-    return _FoldScore(
+    return FoldScore(
         loss, moments.means.weight, data.consumers.take(HeldOut(rows.numbers, rows.Y.T[targets], residuals))
     )
 

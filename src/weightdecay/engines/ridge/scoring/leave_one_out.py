@@ -10,23 +10,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from weightdecay.base.devices import host, like
+from weightdecay.base.errors import InputError
 from weightdecay.data.rowsets import AllBut, Listed
 from weightdecay.data.scaling import column_squares
 from weightdecay.data.source import Chunk, Job, combine, join
+from weightdecay.engines.ridge.fitted import FinalFit
 from weightdecay.engines.ridge.moments import Triangle
 from weightdecay.engines.ridge.routes import careful
-from weightdecay.engines.ridge.routes.route import DeclinedError, Route
+from weightdecay.engines.ridge.routes.route import DeclinedError
 from weightdecay.engines.ridge.scoring.residuals import Scored, Scorer, divided, score
 from weightdecay.engines.ridge.scoring.slack import RowsInMemory
-from weightdecay.engines.ridge.spectrum import EPSILON, TOLERANCE, RidgePath, Spectrum
+from weightdecay.engines.ridge.spectrum import EPSILON, TOLERANCE, Spectrum
 from weightdecay.engines.ridge.summaries import Summaries
 
 _SMALL_SLACK = 0.25  # leverages add up to the rank, so few rows can have less
 _HUGE = 1e7  # times the rest of a cell's column
 
 
-def leave_one_out(data: Summaries, route: Route, spectrum: Spectrum, path: RidgePath, alphas: np.ndarray) -> Scored:
+def least_slack(fit: FinalFit) -> float:
+    """The smallest that is safe to find by subtraction."""
+    return _SMALL_SLACK if fit.route.is_careful else max(fit.spectrum.error(fit.alphas[0]), 4 * EPSILON) / TOLERANCE
+
+
+def leave_one_out(data: Summaries, fit: FinalFit) -> Scored:
     """Declines if the fast route's rounding turns out to be too large beside some row's slack."""
+    route, spectrum, path, alphas = fit.route, fit.spectrum, fit.path, fit.alphas
+    if spectrum.scaling.count < 2:
+        raise InputError("Leave-one-out needs at least 2 rows with a weight above zero.")
     if route.is_wide:
         assert spectrum.hat is not None
         _, columns = data.row_products(data.all_rows)
@@ -34,9 +44,8 @@ def leave_one_out(data: Summaries, route: Route, spectrum: Spectrum, path: Ridge
         return rows.score_carefully() if route.is_careful else rows.score()
 
     scorer = Scorer.of(path, data.source.n_rows, route.is_careful, data.consumers)
-    least_slack = _SMALL_SLACK if route.is_careful else max(spectrum.error(alphas[0]), 4 * EPSILON) / TOLERANCE
     intercept_leverage = 1 / spectrum.scaling.weight if data.options.fit_intercept else 0.0
-    work = _ChunkScorer(scorer, intercept_leverage, least_slack)
+    work = _ChunkScorer(scorer, intercept_leverage, least_slack(fit))
     ((scored, set_aside),) = data.source.run([Job(work, scorer.chunk_rows)])
     if not set_aside:
         return scored
