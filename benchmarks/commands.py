@@ -108,7 +108,7 @@ if __name__ == "__main__":
                 label = f"`demo`; the script {'saves its curves' if save else 'draws nothing'}"
                 row(label, duration(peer), duration(ours), ratio(peer, ours), "2×")
         if AMES.exists() and wanted("Ames"):
-            compare(folder, "Ames", AMES, "\t", "SalePrice", "1×")
+            compare(folder, "Ames", AMES, "\t", "SalePrice", "2.5×")
         if wanted(label := "300,007 × 23 CSV with gaps and 100 levels"):
             compare(folder, label, write_mixed_table(folder / "t.csv", 300_007, 23), ",", "y", "")
         for n, p, goal in ((100_000, 50, ""), (1_000_000, 50, "3×"), (200, 20_000, "1×")):

@@ -21,10 +21,10 @@ from weightdecay import RidgeCV, sweep_exact
 from weightdecay.base.threads import thread_count
 
 SHAPES = [  # rows, features, targets, and the targets for leave-one-out and for folds
-    (442, 10, 1, 5, 20),
-    (500_000, 50, 1, 25, 40),
-    (50_000, 500, 1, 12, 40),
-    (2_000, 2_000, 1, 2.5, 5),
+    (442, 10, 1, 8, 20),
+    (500_000, 50, 1, 60, 40),
+    (50_000, 500, 1, 25, 40),
+    (2_000, 2_000, 1, 3, 5),
     (1_000, 50_000, 1, 4, 4),
     (5_000, 500, 200, 3, 30),
 ]
@@ -150,7 +150,23 @@ def variations(label, n, p):
     row(label, *cells)
 
 
+def against_the_limit(n, p):
+    """The arithmetic that leave-one-out needs, at the speed of a large matrix product, and one eigendecomposition."""
+    (X, y, alphas), square, rank = make(n, p, 1), np.random.default_rng(0).random((3000, 3000)), min(n, p)
+    speed = 3000**3 / best_time(lambda: square @ square.copy())[0]  # multiply-adds a second
+    gram = X.T @ X if n > p else X @ X.T
+    products = n * p * rank / 2 + (n * p * rank if n > p else 0) + 2 * n * rank * len(alphas)
+    limit = products / speed + best_time(lambda: np.linalg.eigh(gram))[0]
+    ours, _ = best_time(lambda: sweep_exact(X, y, decays=alphas / n, standardize=False), 4)
+    row(f"{n:,} × {p:,}", f"{2e-9 * speed:.0f} GFLOP/s", duration(limit), duration(ours), f"{limit / ours:.0%}")
+
+
 if __name__ == "__main__":
+    header("Leave-one-out", "The machine", "The limit", "Ours", "Share")
+    for n, p, *_ in SHAPES[1:5]:
+        if wanted("limit"):
+            against_the_limit(n, p)
+    print()
     header("Work", "Fastest peer", "Its time", "`sweep_exact`", "`RidgeCV`", "Target")
     for folds in (False, True):
         for n, p, n_targets, *targets in SHAPES:

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import tempfile
+import warnings
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 
@@ -18,9 +20,28 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from timing import best_time, duration, header, ratio, row, wanted
 
-from weightdecay import RidgeCV, fit_table, plot, report, sweep_exact, sweep_sgd
+import weightdecay
+from weightdecay import RidgeCV, fit_table, plot, report, sweep_exact, sweep_glm, sweep_sgd
 
 matplotlib.use("Agg")
+warnings.simplefilter("ignore")  # scikit-learn's, on its changing defaults
+
+FIT_CLASSES = """
+import joblib, matplotlib.pyplot as plt, pandas as pd
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+X = pd.read_csv("t.csv")
+y = X.pop("y")
+model = make_pipeline(StandardScaler(), LogisticRegressionCV(Cs=30, scoring="neg_log_loss")).fit(X, y)
+joblib.dump(model, "model.joblib")
+plt.semilogx(model[-1].Cs_, model[-1].scores_["yes"].mean(axis=0))
+plt.savefig("curve.png")
+"""
+PREDICT_CLASSES = """
+import joblib, pandas as pd
+print(pd.DataFrame(joblib.load("model.joblib").predict_proba(pd.read_csv("t.csv").drop(columns="y"))).to_csv())
+"""
 
 
 def ridge_cases():
@@ -48,13 +69,37 @@ def ridge_cases():
     yield case("1,009 × 31, 1,000 alphas", *make(1009, 31, 1)[:2], np.geomspace(1e-2, 1e5, 1000))
     yield case("53 × 7, 3 alphas", *make(53, 7, 1)[:2], [0.1, 1, 10])
     yield case("701 × 59 × 3,001 targets, 10 alphas", *make(701, 59, 3001)[:2], few)
-    yield case("313 × 4,099, 3 alphas", *make(313, 4099, 1)[:2], [0.1, 1, 10])
-    yield case("997 × 1,009, 3 alphas", *make(997, 1009, 1)[:2], [0.1, 1, 10])
+    for n, p in (400, 12), (350, 4500), (313, 4099), (300, 300), (997, 1009), (2000, 2000), (3000, 600):
+        yield case(f"{n:,} × {p:,}, 3 alphas", *make(n, p, 1)[:2], [0.1, 1, 10])
 
     models = RidgeCV().fit(X, y), linear_model.RidgeCV().fit(X, y)
     yield "`RidgeCV.predict`, 20,011 × 97", "scikit-learn", *(lambda model=model: model.predict(X) for model in models)
     linear = sweep_exact(X, y).model()
     yield "`model().predict`, one row", "scikit-learn", lambda: linear.predict(X[:1]), lambda: models[1].predict(X[:1])
+
+
+def class_cases(folder):
+    """With the estimators' defaults: three alphas, or ten values of C in five folds."""
+    for n, p, n_classes in (211, 9, 2), (7919, 61, 2), (3001, 43, 5), (151, 2003, 2):
+        X, Y, _ = make(n, p, n_classes)
+        y, shape = Y.argmax(axis=1), f"{n:,} × {p:,}, {n_classes} classes"
+        for name in "LogisticRegressionCV", "RidgeClassifierCV":
+            calls = (partial(getattr(library, name)().fit, X, y) for library in (weightdecay, linear_model))
+            yield f"`{name}`, {shape}", "scikit-learn", *calls
+        pipeline = make_pipeline(StandardScaler(), linear_model.LogisticRegressionCV(Cs=30, scoring="neg_log_loss"))
+        frame, peer = pd.DataFrame(X).add_prefix("x").assign(y=np.array(list("abcde"))[y]), partial(pipeline.fit, X, y)
+        yield f"`sweep_glm`, {shape}", "a pipeline", partial(sweep_glm, X, y), peer
+        yield f"`fit_table`, {shape}", "a pipeline", partial(fit_table, frame, "y"), peer
+
+    def process(*arguments):
+        return partial(subprocess.run, [sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
+
+    X, y, _ = make(7919, 23, 1)
+    pd.DataFrame(X).add_prefix("x").assign(y=np.where(y > 0, "yes", "no")).to_csv(folder / "t.csv", index=False)
+    ours = process("-m", "weightdecay", "fit", "t.csv", "--target", "y", "--out", "run")
+    yield "A new process: `fit` on classes, 7,919 × 23", "a script", ours, process("-c", FIT_CLASSES)
+    ours = process("-m", "weightdecay", "predict", "run", "t.csv")
+    yield "A new process: `predict` on classes", "a script", ours, process("-c", PREDICT_CLASSES)
 
 
 def sgd_cases():
@@ -105,7 +150,7 @@ def other_cases(folder):
 
     def process(code):
         data = "import numpy as np; X = np.random.default_rng(0).random((500, 20)); y = X[:, 0] ** 2\n"
-        return lambda: subprocess.run([sys.executable, "-c", data + code], check=True)
+        return lambda: subprocess.run([sys.executable, "-W", "ignore", "-c", data + code], check=True)
 
     ridge = process("from sklearn.linear_model import RidgeCV; RidgeCV().fit(X, y)")
     sgd = process("from sklearn.linear_model import SGDRegressor; SGDRegressor().fit(X, y)")
@@ -121,13 +166,17 @@ def other_cases(folder):
         process("from weightdecay import RidgeCV; RidgeCV().fit(X, y)"),
         ridge,
     )
+    logistic = process("from sklearn.linear_model import LogisticRegressionCV as f; f().fit(X, y > 0.3)")
+    for name, call in ("sweep_glm", "f(X, y > 0.3)"), ("LogisticRegressionCV", "f().fit(X, y > 0.3)"):
+        ours = process(f"from weightdecay import {name} as f; {call}")
+        yield f"A new process: `{name}`", "scikit-learn", ours, logistic
     yield "A new process: `sweep_sgd`", "scikit-learn", process("from weightdecay import sweep_sgd as f; f(X, y)"), sgd
 
 
 if __name__ == "__main__":
     header("Work", "Beside", "Its time", "Ours", "Ratio")
     with tempfile.TemporaryDirectory() as name:
-        for cases in (ridge_cases(), sgd_cases(), other_cases(Path(name))):
+        for cases in (ridge_cases(), class_cases(Path(name)), sgd_cases(), other_cases(Path(name))):
             for label, peer_name, our_call, peer_call in cases:
                 if wanted(label):
                     our_call()

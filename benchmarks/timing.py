@@ -1,10 +1,15 @@
 """Shared by the benchmarks: timing, and a Markdown table of ratios."""
 
+import compileall
 import multiprocessing
 import os
 import signal
 import sys
 import time
+from pathlib import Path
+
+# As pip does for every installed package. Otherwise a new process may be timed while it compiles our source.
+compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
 
 
 def best_time(call, budget=2.0, most=2000):

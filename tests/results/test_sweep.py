@@ -144,3 +144,12 @@ def test_a_decay_as_it_is_printed_names_its_model():
     sweep = sweep_exact(*problem(40, 20))
     for digits in (3, 4):
         assert [sweep.index_of(float(f"{decay:.{digits}g}")) for decay in sweep.decays] == list(range(101))
+
+
+def test_the_verdict_says_what_the_1se_rule_gives_up():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 2))
+    sweep = sweep_exact(X, X[:, 0] + 10 * (np.arange(300) < 3) * 3)
+    (note,) = sweep.select("1se").notes
+    assert "gives up all of the gain" in note and f"against {sweep.valid_loss.min() ** 0.5:.4g}" in note
+    assert "1se" not in " ".join(sweep.notes + sweep_exact(X, X[:, 0] + rng.normal(size=300)).select("1se").notes)

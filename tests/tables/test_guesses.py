@@ -265,3 +265,23 @@ def test_a_folder_says_why_it_skips_a_file_and_a_series_is_no_table(tmp_path):
     assert "b.txt is not UTF-8 text" in said(fit_table(tmp_path, "y"))
     with refused("not Series"):
         fit_table(PLAIN.y, "y")
+
+
+def test_stray_cells_and_sentinels_are_named_for_all_columns_at_once():
+    frame = pd.DataFrame(np.random.default_rng(0).random((60, 4)), columns=list("abcy"))
+    coded = frame.copy()
+    coded.loc[:9, "a"], coded.loc[:5, "c"] = -200, 999
+    with pytest.raises(ValueError, match=r"-200 fills 10 cells of a.*999 in c"):
+        fit_table(coded, "y")
+    typed = frame.astype(object)
+    typed.loc[3, "a"], typed.loc[7, "b"], typed.loc[9, "c"] = "oops", "12o", "see note"
+    with pytest.raises(ValueError, match=r"'a': 'oops' is not a number.*'b': '12o'; row \d+, column 'c': 'see note'"):
+        fit_table(typed, "y")
+
+
+def test_the_screen_has_the_errors_margin_and_the_end_of_a_long_name():
+    rng = np.random.default_rng(0)
+    name, level = "the kind of heating that the house had when it was sold", rng.choice(["gas", "oil", "wood"], 200)
+    result = fit_table(pd.DataFrame({name: level, "y": (level == "oil") + rng.normal(size=200)}), "y")
+    loss, se = (each[result.sweep.best_index[0]] for each in (result.sweep.valid_loss, result.sweep.valid_se))
+    assert f"{loss**0.5:.4g} ± {se / 2 / loss**0.5:.3f}" in str(result) and "sold=oil" in str(result)

@@ -196,7 +196,7 @@ def test_every_family(family, run):
 
 def test_the_screen_and_the_report(fitted):
     shown, page = repr(fitted), fitted.files()["report.html"].decode()
-    assert all(words in shown for words in ("gain ± s.e.", "with no decay", "importance", "dof", "b × shop"))
+    assert all(words in shown for words in ("gain ± s.e.", "without decay", "importance", "dof", "b × shop"))
     assert all(f'alt="{name}"' in page for name in ("a", "shop", "day (time of year)", "b × shop"))
 
 

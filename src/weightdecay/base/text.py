@@ -5,11 +5,16 @@ from typing import Any
 
 
 def printable(text: Any, longest: int | None = None) -> str:
-    """Control characters spelt out, so that a name can't drive a terminal or break a picture."""
+    """Control characters spelt out, so that a name can't drive a terminal or break a picture.
+
+    A long one is cut in the middle, since a level stands at the end of its feature's name.
+    """
     shown = str(text)
     if not shown.isprintable():
         shown = "".join(c if c.isprintable() or c in "\u00a0\u3000" else ascii(c)[1:-1] for c in shown)
-    return shown if longest is None or len(shown) <= longest else shown[: longest - 3] + "..."
+    if longest is None or len(shown) <= longest:
+        return shown
+    return f"{shown[: longest // 2 - 1]}…{shown[-(longest // 2) :]}"
 
 
 def listing(items: list[str], most: int = 6) -> str:

@@ -67,10 +67,8 @@ class RidgeClassifierCV(RidgeSearch, _Signs):
         dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
         X, y, sample_weight = computed(X, y, sample_weight)
         X, y = validate_data(self, X, y, accept_sparse="csr", ensure_all_finite=False, multi_output=True)
-        binarizer = LabelBinarizer(neg_label=-1)
-        signs = binarizer.fit_transform(y)
-        self.classes_, self._is_multilabel = binarizer.classes_, binarizer.y_type_.startswith("multilabel")
-        y = y if self._is_multilabel else column_or_1d(y, warn=True)
+        self.classes_, signs, self._is_multilabel = _coded(y)
+        y = y if self._is_multilabel or y.ndim == 1 else column_or_1d(y, warn=True)
         weights = as_weights(sample_weight, len(signs))
         if self.class_weight:
             weights = compute_sample_weight(self.class_weight, y) * (1 if weights is None else weights)
@@ -92,6 +90,17 @@ class RidgeClassifierCV(RidgeSearch, _Signs):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _coded(y: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The classes, their columns of -1 and 1, and whether a row may have several."""
+    if y.ndim == 1 and y.dtype.kind in "biuU":  # the binarizer's checks take longer than a small fit
+        classes, codes = np.unique(y, return_inverse=True)
+        columns = np.arange(len(classes)) if len(classes) > 2 else [1]
+        return classes, np.where(codes[:, None] == columns, 1.0, -1.0), False
+    binarizer = LabelBinarizer(neg_label=-1)
+    signs = binarizer.fit_transform(y)
+    return binarizer.classes_, signs, binarizer.y_type_.startswith("multilabel")
 
 
 @dataclass(eq=False)

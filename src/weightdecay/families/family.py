@@ -10,7 +10,6 @@ class Family(ABC):
 
     name: str  # in the model file
     loss_name: str
-    short_loss_name: str
     error_name: str  # of the loss as people read it
     skill_name: str
     baseline_name: str  # of what the model without features predicts
@@ -39,6 +38,10 @@ class Family(ABC):
     def error(self, loss: np.ndarray) -> np.ndarray:
         """A mean loss as people read it."""
         return loss
+
+    def error_se(self, loss: np.ndarray, se: np.ndarray) -> np.ndarray:
+        """The standard error of `error(loss)`, from that of the loss."""
+        return se
 
     def skill(self, loss: np.ndarray, baseline: np.ndarray) -> np.ndarray:
         """The share of the baseline's loss that is removed, or NaN where it has none."""

@@ -9,7 +9,6 @@ from weightdecay.families.likelihood import LARGEST_EXPONENT
 class Gaussian(Family):
     name = "gaussian"
     loss_name = "mean squared error"
-    short_loss_name = "MSE"
     error_name = "RMSE"
     skill_name = "R²"
     baseline_name = "the mean"
@@ -26,6 +25,10 @@ class Gaussian(Family):
 
     def error(self, loss: np.ndarray) -> np.ndarray:
         return np.sqrt(loss)
+
+    def error_se(self, loss: np.ndarray, se: np.ndarray) -> np.ndarray:
+        """By the delta method: se/(2·√loss)."""
+        return se / np.where(loss > 0, 2 * np.sqrt(loss), 1)
 
 
 class LogGaussian(Gaussian):

@@ -28,7 +28,7 @@ class Forecast(NamedTuple):
 
 class Logistic(Likelihood):
     name = "logistic"
-    loss_name = short_loss_name = error_name = "log loss"
+    loss_name = error_name = "log loss"
     skill_name = "D²"
     baseline_name = "the base rates"
     explanation = (

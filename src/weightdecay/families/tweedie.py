@@ -14,7 +14,7 @@ class LogLink(Likelihood):
     power: float
     loss_factor = 2.0
     loss_name = "mean deviance"
-    short_loss_name = error_name = "deviance"
+    error_name = "deviance"
     skill_name = "D²"
     baseline_name = "the mean"
     explanation = (

@@ -7,6 +7,7 @@ import numpy as np
 
 from weightdecay.base.errors import InputError
 from weightdecay.base.progress import History
+from weightdecay.base.text import figure
 from weightdecay.families.family import Family
 from weightdecay.results.linear import HeldOutSample
 from weightdecay.results.metrics import Metric
@@ -114,6 +115,14 @@ class Method:
     @property
     def loss_name(self) -> str:
         return "loss" if self.family is None else self.family.loss_name
+
+    @property
+    def error_name(self) -> str:
+        return "loss" if self.family is None else self.family.error_name
+
+    def error(self, loss: float) -> str:
+        """A loss as people read it."""
+        return figure(loss if self.family is None else float(self.family.error(np.array(loss))))
 
 
 class Models(Protocol):

@@ -124,9 +124,10 @@ class Sweep:
     def notes(self) -> list[str]:
         """The verdict in plain words. Empty when there is nothing to say."""
         winner = None
-        if self.lowest_index is not None:
-            unanimous = len(np.unique(self.best_decay)) == 1
-            winner = Winner(self.lowest_index, by_loss=self.choice.metric is None, speaks_for_all=unanimous)
+        if self.lowest_index is not None and self.best_index is not None:
+            unanimous, by_loss = len(np.unique(self.best_decay)) == 1, self.choice.metric is None
+            chosen = int(self.best_index[0]) if unanimous and by_loss and self.choice.rule == "1se" else None
+            winner = Winner(self.lowest_index, by_loss, unanimous, chosen)
         return verdict(self.runs, self.scores, self.method, winner)
 
     def noting(self, *notes: str) -> Sweep:

@@ -12,6 +12,7 @@ from weightdecay.results.parts import Method, Runs, Scores
 
 _STILL_FALLING = 0.02  # of the loss, over the last quarter of training
 _NO_GAIN, _NOTABLE = 1e-3, 0.01  # of the loss
+_COSTLY = 0.25  # of the gain over the baseline
 _NEGLIGIBLE = 1e-4  # of the loss's natural size
 
 
@@ -22,25 +23,27 @@ class Winner:
     index: int
     by_loss: bool  # and not by a metric
     speaks_for_all: bool  # no target has chosen otherwise
+    chosen: int | None  # the run that the 1se rule takes for all targets
 
 
 def verdict(runs: Runs, scores: Scores | None, method: Method, winner: Winner | None) -> list[str]:
     notes = [*method.notes, *_errors(runs), *_divergence(runs)]
     if scores is not None and winner is not None:
         useless = list(_no_better_than_baseline(scores, method, winner.index))
-        notes += useless
+        costly = [] if useless else list(_cost_of_the_rule(runs, scores, method, winner))
+        notes += useless + costly
         if runs.compares_rates:
             notes += landscape.edges(runs, winner.index)
         elif not (method.grid_has_grown and winner.by_loss):
             notes += _grid_edge(runs, winner.index, advise=not useless)
-        elif not useless:
+        elif not (useless or costly):
             notes += _against_weakest(runs, scores, winner.index)
         weakest = runs.weakest(scores.loss)
         if winner.by_loss and runs.decays[weakest] == 0:
-            if winner.speaks_for_all and runs.decays.any() and not runs.diverged[weakest]:
+            if winner.speaks_for_all and not costly and runs.decays.any() and not runs.diverged[weakest]:
                 notes += landscape.fair_gain(runs, scores, winner.index, weakest) if runs.compares_rates else ()
                 notes += _against_no_decay(runs, scores, method, winner.index, weakest)
-            notes += _stopping_early(runs, winner.index)
+            notes += _stopping_early(runs, method, winner.index)
         if winner.by_loss and runs.compares_rates:
             notes += landscape.good_region(runs, scores, winner.index)
     if not runs.diverged.all():
@@ -92,7 +95,20 @@ def _no_better_than_baseline(scores: Scores, method: Method, best: int) -> Itera
         margin = ", to within one standard error of the difference" if 0 < gain <= se else ""
         yield (
             f"The best model is no better than predicting {method.family.baseline_name}{margin} "
-            f"(held-out {method.family.short_loss_name} {scores.loss[best]:.4g} against {scores.baseline:.4g})."
+            f"(held-out {method.error_name} {method.error(scores.loss[best])} against {method.error(scores.baseline)})."
+        )
+
+
+def _cost_of_the_rule(runs: Runs, scores: Scores, method: Method, winner: Winner) -> Iterator[str]:
+    """One standard error of the loss can be as wide as all that the model has learnt."""
+    if scores.baseline is None or method.family is None or winner.chosen is None:
+        return
+    best, chosen = scores.loss[winner.index], scores.loss[winner.chosen]
+    if (share := (chosen - best) / (scores.baseline - best)) > _COSTLY:
+        yield (
+            f"The 1se rule gives up {'all' if share > 0.995 else f'{share:.0%}'} of the gain over predicting "
+            f"{method.family.baseline_name}, because the standard error is so wide. Its held-out {method.error_name} "
+            f"is {method.error(chosen)}, against {method.error(best)} at {runs.name(winner.index)}. Use the rule min."
         )
 
 
@@ -141,7 +157,7 @@ def _against_weakest(runs: Runs, scores: Scores, best: int) -> Iterator[str]:
         yield f"Decay makes no clear difference: its gain over {weakest}, is within {CLEAR} standard errors."
 
 
-def _stopping_early(runs: Runs, best: int) -> Iterator[str]:
+def _stopping_early(runs: Runs, method: Method, best: int) -> Iterator[str]:
     history = runs.history
     if history is None or history.valid_loss is None or runs.kept_at is not None:
         return
@@ -149,8 +165,9 @@ def _stopping_early(runs: Runs, best: int) -> Iterator[str]:
     early = int(np.where(np.isnan(undecayed), np.inf, undecayed).argmin())
     if undecayed[early] < chosen - _NOTABLE * abs(chosen):
         yield (
-            f"Stopping early beats decay here: with no decay, the held-out loss was {undecayed[early]:.4g} after "
-            f"{history.unit} {history.times[early]}, and the best strength ends at {chosen:.4g}."
+            f"Stopping early beats decay here: with no decay, the held-out {method.error_name} was "
+            f"{method.error(undecayed[early])} after {history.unit} {history.times[early]}, "
+            f"and the best strength ends at {method.error(chosen)}."
         )
 
 

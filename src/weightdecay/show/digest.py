@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -49,8 +50,12 @@ def score_table(sweep: Sweep, origin: Origin | None) -> list[list[str]]:
     names = origin.targets if origin else output_labels(sweep)
     targets, losses = np.arange(sweep.method.n_targets), sweep.valid_loss_by_target
 
-    def errors(loss: np.ndarray) -> list[str]:
-        return [figure(value) for value in family.error(loss)]
+    def errors(loss: np.ndarray, se: np.ndarray | None = None, at: Any = None) -> list[str]:
+        values = family.error(loss)
+        if se is None:
+            return [figure(value) for value in values]
+        margins = family.error_se(loss, se[at])
+        return [f"{figure(value)} ± {with_decimals_of(value)(m)}" for value, m in zip(values, margins, strict=True)]
 
     def skills(loss: np.ndarray, baseline: np.ndarray) -> list[str]:
         return ["-" if np.isnan(value) else f"{value:.3f}" for value in family.skill(loss, baseline)]
@@ -58,16 +63,17 @@ def score_table(sweep: Sweep, origin: Origin | None) -> list[list[str]]:
     columns = {"target": [printable(name, 40) for name in names]}
     if sweep.choice.per_target:
         columns["decay"] = [f"{decay:.4g}" for decay in sweep.best_decay]
-    columns[f"held-out {family.error_name}"] = errors(losses[index, targets])
-    columns[family.skill_name] = skills(losses[index, targets], scores.baseline_by_target)
-    columns[f"with {family.baseline_name}"] = errors(scores.baseline_by_target)
+    chosen, name = (index, targets), family.error_name
+    columns[f"held-out {name} ± s.e."] = errors(losses[chosen], scores.se_by_target, chosen)
+    columns[family.skill_name] = skills(losses[chosen], scores.baseline_by_target)
+    columns[f"{name} without features"] = errors(scores.baseline_by_target)
     if sweep.decays[0] == 0 and not sweep.diverged[0]:
-        columns["with no decay"] = errors(losses[0])
+        columns["without decay"] = errors(losses[0])
     if sweep.optimum is not None:
-        columns["exact optimum"] = errors(sweep.optimum.valid_loss_by_target[index, targets])
+        columns["exact optimum"] = errors(sweep.optimum.valid_loss_by_target[chosen])
     test = origin.test if origin else None
     if test is not None and test.loss_by_target is not None and test.baseline_by_target is not None:
-        columns[f"test {family.error_name}"] = errors(test.loss_by_target[0])
+        columns[f"test {name}"] = errors(test.loss_by_target[0], test.se_by_target, 0)
         columns[f"test {family.skill_name}"] = skills(test.loss_by_target[0], test.baseline_by_target)
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 

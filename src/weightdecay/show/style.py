@@ -82,9 +82,7 @@ def literal(text: Text) -> None:
 
 
 def short(name: str, longest: int = 28) -> str:
-    """Cut in the middle, since a level stands at the end of its feature's name."""
-    shown = printable(name)
-    return shown if len(shown) <= longest else f"{shown[: longest // 2 - 1]}…{shown[-(longest // 2) :]}"
+    return printable(name, longest)
 
 
 def name_ticks(ax: Axes, names: list[str], size: float, both: bool = False) -> None:

@@ -21,10 +21,7 @@ def ladder_table(ladder: Ladder, family: Family) -> list[list[str]]:
             over, gain = ladder.rungs[rung.over].name, spelt(errors[rung.over] - errors[position])
         if rung.over is not None and rung.gain_se is not None:
             middle = (rung.loss + ladder.rungs[rung.over].loss) / 2
-            slope = (family.error(np.array(middle * (1 + 1e-6))) - family.error(np.array(middle))) / (
-                1e-6 * middle or 1
-            )
-            gain += f" ± {spelt(slope * rung.gain_se)}"
+            gain += f" ± {spelt(float(family.error_se(np.array(middle), np.array(rung.gain_se))))}"
         table.append([rung.name, spelt(errors[position]), gain, over, "chosen" if position == ladder.chosen else ""])
     return table
 

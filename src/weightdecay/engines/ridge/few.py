@@ -45,12 +45,10 @@ def leave_one_out(data: Summaries, decays: np.ndarray | None) -> tuple[Inverses,
         scaling, chunk = columns.scaling, columns.chunk
         kernel = Kernel.of(products, columns.Y, chunk.weights, scaling, data.options)
     alphas = decays * scaling.weight
-    if (
-        scaling.count < 3
-        or kernel.least_outside < _HEAVIEST
-        or not EPSILON * alphas[-1] < TOLERANCE * kernel.mean_eigenvalue / 100
-    ):
-        raise DeclinedError("one row is nearly the intercept itself, or the kernel is lost beside a penalty")
+    if scaling.count < 3 or kernel.least_outside < _HEAVIEST:
+        raise DeclinedError("one row is nearly the intercept itself")
+    if not EPSILON * alphas[-1] < TOLERANCE * kernel.mean_eigenvalue / 100:
+        raise DeclinedError("the kernel is lost beside a penalty")
 
     noise = kernel.noise(column_squares(kernel.matrix).sum() ** 0.5)
     row_weights, diagonals = map(np.array, zip(*(_inverse(kernel, alpha, noise) for alpha in alphas), strict=True))

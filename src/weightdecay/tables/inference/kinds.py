@@ -7,6 +7,7 @@ from math import isnan
 from typing import Any
 
 from weightdecay.base.errors import InputError
+from weightdecay.base.text import counted
 from weightdecay.tables.cells.dates import DATE_ORDERS, FIRST_YEAR
 from weightdecay.tables.cells.numbers import DURATION, PERCENT, SHORT_DURATION, read_number
 from weightdecay.tables.cells.words import TRUTH, is_digits, is_filler, is_missing, level_key
@@ -16,11 +17,12 @@ from weightdecay.tables.columns.date import Date
 from weightdecay.tables.columns.number import Boolean, Number
 from weightdecay.tables.inference.naming import is_code_name, is_id_name
 from weightdecay.tables.inference.roles import Roles
-from weightdecay.tables.inference.survey import MAX_DISTINCT, Survey, TextFacts
+from weightdecay.tables.inference.survey import MAX_DISTINCT, Cell, Survey, TextFacts
 from weightdecay.tables.read.options import ReadOptions
 
 MAX_LEVELS = 100_000
 _FEW_VALUES = 10
+_LISTED = 20  # columns
 
 UNREADABLE = "codes, or numbers mixed with text"
 IDENTIFIER, ROW_NUMBER, CONSTANT, EMPTY = "identifier", "row number or name", "constant", "empty"
@@ -36,8 +38,20 @@ class Typist:
     source: str
     respelt: list[str] = field(default_factory=list)  # categories in which spellings were merged
     mixed_units: list[str] = field(default_factory=list)  # that --numeric let through
+    _strays: dict[str, tuple[Cell, str]] = field(default_factory=dict)  # by column, with what to say of each
 
-    def feature(self, name: str) -> Column | str:
+    def features(self, names: list[str]) -> dict[str, Column | str]:
+        """Stray cells are named for all columns at once, so that one round of mending is enough."""
+        kinds = {name: self._feature(name) for name in names}
+        if self._strays:
+            (cell, complaint), *others = self._strays.values()
+            places = [f"{each.where.removeprefix(self.source + ', ')}: {each.text!r}" for each, _ in others[:_LISTED]]
+            more = f", and in {counted(len(others) - _LISTED, 'more column')}" if len(others) > _LISTED else ""
+            also = f" There are such cells too in {'; '.join(places)}{more}." if others else ""
+            raise InputError(f"{cell.where}: {cell.text!r} {complaint}{also}")
+        return kinds
+
+    def _feature(self, name: str) -> Column | str:
         facts, roles = self.survey.texts.get(name), self.roles
         if facts is None or name in roles.numeric:
             return self._stored(name) if facts is None else self.number(name)
@@ -52,7 +66,9 @@ class Typist:
             return Boolean(name=name, ticked=is_tick, fill=1.0 - answers.pop() if is_tick else 0.0)
         if self._are_dates(facts):
             return self._date(name, facts)
-        self._require_no_strays(facts)
+        if stray := self._stray(facts):
+            self._strays[name] = stray
+            return UNREADABLE
         return self._category(name, facts)
 
     def holds_labels(self, name: str) -> bool:
@@ -96,23 +112,22 @@ class Typist:
         order: Any = settled_order(name, facts, self.options.date_order, self.source)
         return Date(name=name, date_order=order, first_year=self.first_year)
 
-    def _require_no_strays(self, facts: TextFacts) -> None:
+    def _stray(self, facts: TextFacts) -> tuple[Cell, str] | None:
         number = facts.readings["number"]
         best = max(DATE_ORDERS, key=lambda order: facts.readings[order].count)
         n_dates, stray = facts.readings[best].count, facts.readings[self.options.date_order or best].stray
         could_be_numbers = number.count >= n_dates and not (number.stray and number.low >= 19e6 and number.high < 21e6)
         if stray and n_dates > facts.filled / 2 and not could_be_numbers:
-            raise InputError(
-                f"{stray.where}: {stray.text!r} is not a date like the column's other cells. "
-                "Mend the cell, check `date_order=`, or give the value to `missing=`, or the column to `categorical=` "
-                "or `drop=`."
+            return stray, (
+                "is not a date like the column's other cells. Mend the cell, check `date_order=`, or give the value "
+                "to `missing=`, or the column to `categorical=` or `drop=`."
             )
         if number.stray and _mostly_numbers(facts):
-            raise InputError(
-                f"{number.stray.where}: {number.stray.text!r} is not a number like the column's other cells. Mend the "
-                "cell, or give the value to `missing=`, or the column to `numeric=` (such cells count as empty), "
-                "`categorical=` or `drop=`."
+            return number.stray, (
+                "is not a number like the column's other cells. Mend the cell, or give the value to `missing=`, or "
+                "the column to `numeric=` (such cells count as empty), `categorical=` or `drop=`."
             )
+        return None
 
     def _category(self, name: str, facts: TextFacts, forced: bool = False) -> Category | str:
         written = facts.levels if isinstance(facts.levels, Counter) else None

@@ -86,7 +86,7 @@ def infer(table: Table, roles: Roles, family: str) -> Schema:
         ]
         if table.header_may_go_on:
             require_no_lone_class(targets[0], table.source)
-        kinds = {name: typist.feature(name) for name in names}
+        kinds = typist.features(names)
         exposure = typist.number(roles.exposure) if roles.exposure else None
         of_features = [kind for kind in kinds.values() if isinstance(kind, Amount)]
         amounts = Encoder([*targets, *of_features, *filter(None, [exposure])])

@@ -39,10 +39,12 @@ def require_no_sentinels(
             found.setdefault(value, {})[name] = ends.counts[value]
     if found:
         value, columns = max(found.items(), key=lambda item: (sum(item[1].values()), item[0]))
+        others = [f"{other:.15g} in {listing(list(found[other]), 3)}" for other in sorted(found) if other != value]
+        also = f" The same goes for {'; '.join(others[:20])}." if others else ""
         raise InputError(
             f"{source}: {value:.15g} fills {counted(sum(columns.values()), 'cell')} of {listing(list(columns))}, far "
             f"outside the other values there. If it means missing, use `missing={value:.15g}`, or for one column "
-            f"`missing='COL={value:.15g}'`. If it is a real amount, keep it with `numeric='COL'`."
+            f"`missing='COL={value:.15g}'`. If it is a real amount, keep it with `numeric='COL'`.{also}"
         )
 
 
