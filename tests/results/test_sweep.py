@@ -153,3 +153,13 @@ def test_the_verdict_says_what_the_1se_rule_gives_up():
     (note,) = sweep.select("1se").notes
     assert "gives up all of the gain" in note and f"against {sweep.valid_loss.min() ** 0.5:.4g}" in note
     assert "1se" not in " ".join(sweep.notes + sweep_exact(X, X[:, 0] + rng.normal(size=300)).select("1se").notes)
+
+
+def test_a_few_wild_errors_without_decay_are_not_called_no_difference():
+    rng = np.random.default_rng(2)
+    x = rng.uniform(0, 6, 50)
+    sweep = sweep_exact(
+        np.exp(-((x[:, None] - np.linspace(0, 6, 30)) ** 2) / 0.1), np.sin(2 * x) + rng.normal(0, 0.3, 50)
+    )
+    assert sweep.valid_loss[0] - sweep.valid_loss.min() < 2 * sweep.gain_se[sweep.best_index[0]]
+    assert sweep.notes[0].startswith("Decay helps")

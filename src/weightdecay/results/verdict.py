@@ -137,7 +137,12 @@ def _against_no_decay(runs: Runs, scores: Scores, method: Method, best: int, wea
     elif se is None:
         remedy = "More held-out rows" if runs.errors is None else "Repeats"
         yield f"There is no standard error, so the gain over no decay may be noise. {remedy} would tell."
-    elif gain <= CLEAR * se[best] and not (runs.group_decays and gain > scores.loss[best]):
+    elif 0 < scores.loss[best] < gain <= CLEAR * se[best]:  # the huge errors themselves widen the standard error
+        yield (
+            f"Decay helps, by an uncertain amount: without it, a few large errors raise the held-out "
+            f"{method.error_name} from {method.error(scores.loss[best])} to {method.error(undecayed)}."
+        )
+    elif gain <= CLEAR * se[best]:
         yield (
             "Decay makes no clear difference: the best strength can't be told apart from no decay, "
             f"since its gain is within {CLEAR} standard errors.{remark}"

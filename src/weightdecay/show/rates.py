@@ -43,7 +43,7 @@ def loss_map(ax: Axes, sweep: Sweep) -> None:
     style.decay_axis(ax, decays, "y")
     bar = ax.figure.colorbar(dots, ax=ax, fraction=0.06, pad=0.02, format=ticker.PercentFormatter(decimals=0))
     bar.ax.tick_params(labelsize=style.SMALL)
-    box, shrink = ax.get_position(), 0.03 * ax.get_position().width  # for the bar's labels
+    box, shrink = ax.get_position(), 0.09 * ax.get_position().width  # for the bar's labels
     ax.set_position((box.x0, box.y0, box.width - shrink, box.height))
     bar.ax.set_position(bar.ax.get_position().translated(-shrink, 0))
     for each in ax, bar.ax:

@@ -48,7 +48,8 @@ def sweep_exact(
         feature_groups: A label for each column. Each label's strength is then learnt, for each target and again in
             each fold (five by default), and `decays` multiply them all. See `Sweep.group_decays`.
         sample_weight: Weighs the fit and the losses. Rows of weight 0 are left out.
-        standardize: Penalise coefficients per standard deviation. Folds take their scales from training rows.
+        standardize: Penalise coefficients per standard deviation. Up to 100 folds take their scales from their
+            training rows; more, and leave-one-out, scale once.
         device: A PyTorch device, such as "cuda". A tensor on a card is used where it is.
         callback: Called with a `Progress` event during long passes over the rows.
 
