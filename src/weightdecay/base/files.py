@@ -5,6 +5,7 @@ import os
 import secrets
 import sys
 import time
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
@@ -89,6 +90,14 @@ def read_versioned(file: Path, format_name: str, newest: int, noun: str) -> dict
             f"{file} has format version {version}, newer than this release's {newest}. Upgrade weightdecay."
         )
     return content
+
+
+def checksum(parts: Iterable[Any]) -> str:
+    """CRC-32 of some buffers. Numbers that a bad disk or copy has changed would otherwise pass for results."""
+    value = 0
+    for part in parts:
+        value = zlib.crc32(part, value)
+    return f"{value:08x}"
 
 
 def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:

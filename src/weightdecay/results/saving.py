@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from safetensors.numpy import load as from_bytes
 from safetensors.numpy import save as as_bytes
 
 from weightdecay.base.errors import InputError
-from weightdecay.base.files import PathLike, locked, read_versioned, require_writable, whole_file
+from weightdecay.base.files import PathLike, checksum, locked, read_versioned, require_writable, whole_file
 from weightdecay.base.progress import History
 from weightdecay.base.trees import packed, unpacked
 from weightdecay.data.arrays import Layout
@@ -59,19 +59,26 @@ def save(folder: PathLike, runs: Runs, scores: Scores | None, method: Method, ch
         kept = _stored(models, runs, method) if isinstance(models, LinearPath) else models
         kept = kept.write(folder, prefix) if hasattr(kept, "write") else kept
         parts = {"runs": runs, "scores": scores, "method": method, "choice": choice, "models": kept}
-        content = {"format": FORMAT, "version": VERSION, "arrays": f"{prefix}-arrays.safetensors"}
         try:
-            text = json.dumps(content | {"sweep": packed(_as_plain(parts), arrays)})
+            tree = packed(_as_plain(parts), arrays)
         except TypeError as error:
             raise InputError(f"Names and classes must be text or numbers: {error}.") from error
-        with whole_file(folder / f"{prefix}-arrays.safetensors") as stream:
-            stream.write(as_bytes({name: np.array(array, order="C") for name, array in arrays.items()}))
+        name = f"{prefix}-arrays.safetensors"
+        data = as_bytes({key: np.array(array, order="C") for key, array in arrays.items()})
+        head = {"format": FORMAT, "version": VERSION, "arrays": name, "crc32": _checksum(tree, data)}
+        text = json.dumps(head | {"sweep": tree})
+        with whole_file(folder / name) as stream:
+            stream.write(data)
         with whole_file(folder / MANIFEST) as stream:
             stream.write(text.encode())
         for path in folder.iterdir():
             if _OWN_FILE.fullmatch(path.name) and path.name not in text:
                 path.unlink()
     return folder
+
+
+def _checksum(tree: Any, data: bytes) -> str:
+    return checksum([json.dumps(tree, sort_keys=True).encode(), data])
 
 
 def _stored(path: LinearPath, runs: Runs, method: Method) -> StoredPath:
@@ -105,6 +112,9 @@ def read(folder: Path) -> dict[str, Any]:
     """The parts of a `Sweep`. A network's `models` only names its files."""
     content = read_versioned(folder / MANIFEST, FORMAT, VERSION, "sweep")
     try:
-        return _from_plain(unpacked(content["sweep"], load_file(folder / Path(content["arrays"]).name)))
+        tree, data = content["sweep"], (folder / Path(content["arrays"]).name).read_bytes()
+        if "crc32" in content and content["crc32"] != _checksum(tree, data):
+            raise ValueError("it has changed since it was saved")
+        return _from_plain(unpacked(tree, from_bytes(data)))
     except (SafetensorError, OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"The sweep in {folder} is damaged: {error!r}") from error

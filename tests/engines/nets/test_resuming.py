@@ -171,6 +171,17 @@ def test_version_1_opens_and_damage_is_named(tmp_path):
             load_sweep(tmp_path)
 
 
+@pytest.mark.parametrize("name", ["*-arrays.safetensors", "*-frozen.safetensors", "*-0.safetensors"])
+def test_one_changed_bit_is_noticed(tmp_path, name):
+    options = call(decays=[0])
+    next(options["model"].parameters()).requires_grad_(False)
+    path = next(sweep_torch(**options).save(tmp_path).glob(name))
+    data = path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+    with pytest.raises(ValueError, match="changed since it was saved"):
+        load_sweep(tmp_path).model()
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
 def test_two_workers_of_which_one_dies(tmp_path):
     from weightdecay.data.cluster import connected

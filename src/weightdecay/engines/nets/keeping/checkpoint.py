@@ -127,7 +127,11 @@ def opened(folder: PathLike, session: Session) -> Iterator[Checkpoint]:
             with whole_file(folder / MANIFEST) as stream:
                 stream.write(json.dumps({"format": FORMAT, "version": VERSION, "call": now}, indent=1).encode())
         saved = read_versioned(folder / MANIFEST, FORMAT, VERSION, "checkpoint").get("call")
-        if changed := differences(saved if isinstance(saved, dict) else {}, now):
+        try:
+            changed = differences(saved if isinstance(saved, dict) else {}, now)
+        except (TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{folder / MANIFEST} is damaged: {error!r}") from error
+        if changed:
             raise InputError(
                 f"The checkpoint {folder} was made with another {' and '.join(changed)}. "
                 "Repeat that call, or use another folder."

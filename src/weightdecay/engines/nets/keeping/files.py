@@ -12,9 +12,18 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from weightdecay.base.errors import InputError
+from weightdecay.base.files import checksum
 from weightdecay.base.trees import packed, unpacked
 
 DRAFTS = ".*.part"
+
+
+def _checksum(tensors: dict[str, torch.Tensor], header: dict[str, str]) -> str:
+    names = sorted(tensors)
+    layout = [(name, str(tensors[name].dtype), tensors[name].shape) for name in names]
+    flat = (tensors[name].as_strided((tensors[name].numel(),), (1,)) for name in names)
+    contents = (tensor.view(torch.uint8).numpy() for tensor in flat)
+    return checksum([json.dumps([header, layout], sort_keys=True).encode(), *contents])
 
 
 def write_tensors(path: Path, tensors: dict[str, Any], header: dict[str, str] | None = None) -> None:
@@ -30,7 +39,7 @@ def write_tensors(path: Path, tensors: dict[str, Any], header: dict[str, str] | 
         own[name] = tensor.clone() if is_shared else tensor
     draft = path.with_name(DRAFTS.replace("*", secrets.token_hex(6)))
     try:
-        save_file(own, draft, header)
+        save_file(own, draft, (header or {}) | {"crc32": _checksum(own, header or {})})
         draft.replace(path)
     except SafetensorError as error:
         raise OSError(f"Can't write {path}: {error}") from error
@@ -41,15 +50,19 @@ def write_tensors(path: Path, tensors: dict[str, Any], header: dict[str, str] | 
 def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
     try:
         with safe_open(path, "pt") as file:
-            return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            header = file.metadata() or {}
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path} is missing or damaged: {error}") from error
+    if "crc32" in header and header.pop("crc32") != _checksum(tensors, header):
+        raise InputError(f"{path} is damaged: it has changed since it was saved.")
+    return tensors, header
 
 
 def read_header(path: Path) -> dict[str, str]:
     """Empty for a file that has gone or is damaged."""
-    with suppress(SafetensorError, OSError), safe_open(path, "pt") as file:
-        return file.metadata() or {}
+    with suppress(InputError):
+        return read_tensors(path)[1]
     return {}
 
 
