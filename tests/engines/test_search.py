@@ -93,7 +93,7 @@ def test_no_decay_is_judged_at_its_own_best_rate():
     ]
     assert_allclose(sweep.gain_se, (noise - noise[:, :1]).std(axis=0, ddof=1) / 3**0.5, atol=1e-12)
     verdict = " ".join(sweep.notes)
-    for words in "No decay does best at lr 0.01", "1.0% less", "no clear difference", "can't be told from 1 other run":
+    for words in "at lr 0.01, the best of", "1.0% less", "no clear difference", "can't be told from 1 other run":
         assert words in verdict
     assert "2 runs are within 5% of the lowest loss. They have lr 0.01 to 0.1 and decay 0 to 1." in verdict
 
@@ -138,7 +138,7 @@ def test_a_checkpoint_goes_on_where_it_stopped(tmp_path):
     resumed = sweep_function(run, steps=STEPS, checkpoint=tmp_path)
     assert len(calls) == 17 and resumed.to_frame().equals(sweep_function(bowl(), steps=STEPS).to_frame())
     assert "function's text changed" in sweep_function(bowl(), steps=STEPS, checkpoint=tmp_path).notes[0]
-    with pytest.raises(ValueError, match="another steps"):
+    with pytest.raises(ValueError, match="made with steps=2000"):
         sweep_function(run, steps=5, checkpoint=tmp_path)
     content = json.loads((tmp_path / "runs.json").read_text())
     del content["runs"][0]["values"]["valid_loss"]
@@ -189,3 +189,16 @@ def test_it_needs_no_pytorch():
         "import sys, weightdecay as w; w.sweep_function(lambda **p: p['lr'], steps=9); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_plateau_is_named_and_short_runs_on_one_send_the_search_higher():
+    from weightdecay.engines.search.start import from_probes
+
+    assert "learnt nothing" in " ".join(sweep_function(lambda decay, lr, seed: 1.79 + lr, steps=STEPS).notes)
+    assert "learnt nothing" not in " ".join(sweep_function(bowl(), steps=STEPS).notes)
+    start = from_probes(lambda rates: np.array([1.79 - rate + 300 * rate**2 for rate in rates]), None)
+    assert start.rate * 10**start.spread > 0.05
+
+
+def test_the_edge_of_given_decays_is_named():
+    assert "upper edge" in " ".join(sweep_function(bowl(best_pull=400), steps=STEPS, decays=[0, 0.01, 0.1]).notes)

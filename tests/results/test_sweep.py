@@ -44,7 +44,7 @@ def test_the_edge_is_noted_except_at_zero():
 def test_the_verdict_on_noise_on_plenty_of_rows_and_on_a_clear_gain():
     X, y = problem(2000, 3)
     assert "no better than predicting the mean" in sweep_exact(X, np.random.default_rng(1).normal(size=2000)).notes[0]
-    assert "no decay" in sweep_exact(X, y).notes[0]
+    assert "Decay does not help" in sweep_exact(X, y).notes[0]
     assert sweep_exact(*problem(200, 150, noise=1)).notes == []
 
 

@@ -109,7 +109,7 @@ def test_the_commands_on_classes(run):
     screen = run("fit", "t.csv", "--target", "y", "--test", "test.csv", "--out", "m").out
     assert all(word in screen for word in ("log loss", "accuracy", "AUC", "base rate", "±", "odds ratio"))
     page = Path("m/report.html").read_text("utf-8")
-    assert all(word in page for word in ("Held-out calibration", "Held-out confusion table", "Largest odds ratios"))
+    assert all(word in page for word in ("Held-out calibration", "Held-out confusion table", "odds ratios that matter"))
     written = pd.read_csv(io.StringIO(run("predict", "m", "test.csv", "--keep", "y").out))
     assert list(written) == ["y", "y (predicted)", "y==1+1", "y=b,c"] and set(written["y (predicted)"]) == {
         "'=1+1",
@@ -197,3 +197,42 @@ def test_a_damaged_model_of_classes_is_refused(damage, tmp_path):
     (tmp_path / "model.json").write_text(json.dumps(content | damage))
     with pytest.raises(ValueError, match="damaged"):
         load_model(tmp_path)
+
+
+@pytest.mark.parametrize(("family", "power"), [("gamma", 2), ("tweedie", 1.5)])
+def test_an_exposure_is_the_weight_of_the_rate(family, power):
+    from sklearn.linear_model import TweedieRegressor
+
+    frame = claims().assign(cost=lambda rows: 70.0 * rows.n + (family == "gamma"))
+    oracle = TweedieRegressor(power=power, alpha=0, solver="newton-cholesky", tol=1e-12)
+    oracle.fit(frame[["age"]], frame.cost / frame.years, sample_weight=frame.years)
+    expected = oracle.predict(frame[["age"]]) * frame.years
+    model = fit_table(frame, "cost", family=family, exposure="years", drop="n", decays=[0]).model
+    assert_allclose(model.predict(frame).cost, expected, 1e-6)
+    sweep = sweep_glm(frame[["age"]], frame.cost, family=family, exposure=frame.years, decays=[0])
+    assert_allclose(sweep.model().predict(frame[["age"]], frame.years), expected, 1e-6)
+
+
+def test_what_an_actuary_may_forget():
+    frame = claims().rename(columns={"years": "Exposure"})
+    frame["cost"] = frame.n * np.random.default_rng(1).gamma(1, 500, len(frame))
+    notes = said(fit_table(frame, "n", family="poisson"))
+    assert "Whether n is 0 follows almost exactly from cost" in notes and "--exposure Exposure" in notes
+    assert "away" not in said(fit_table(frame, "n", family="poisson", drop="cost"))
+    assert "any follows almost exactly from cost" in said(fit_table(frame.assign(any=frame.n > 0), "any", drop="n"))
+    with_zeros, without = (fit_table(each, "cost", family="gamma", weight="n") for each in (frame, frame[frame.n > 0]))
+    assert_allclose(with_zeros.model.predict(frame), without.model.predict(frame), 1e-6)
+
+
+def test_unknown_is_not_the_opposite_of_no():
+    frame = table(["x", "y"]).assign(default=["no", "no", "unknown"] * 40)
+    result = fit_table(frame, "y")
+    assert "opposite" not in said(result)
+    with pytest.warns(UserWarning, match="unseen level"):
+        result.model.predict(frame.assign(default="yes"))
+
+
+def test_stratified_folds_claim_no_certainty():
+    X = np.random.default_rng(0).normal(size=(500, 2))
+    accuracy = sweep_glm(X, np.arange(500) < 10, cv=5, decays=[1]).metrics["accuracy"]
+    assert accuracy.se[0] == pytest.approx((0.02 * 0.98 / 499) ** 0.5)

@@ -48,6 +48,15 @@ def test_amounts_with_an_exposure():
     assert model.predict(frame, 0.99)["y low"].min() >= 0
 
 
+def test_many_zeros_are_covered_at_every_risk():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": rng.normal(size=8000), "e": rng.uniform(0.1, 1, 8000)})
+    frame["y"] = rng.gamma(rng.poisson(0.1 * frame.e * np.exp(frame.a / 2)), 900)
+    model, new = fit_table(frame[:4000], "y", family="tweedie", exposure="e").model, frame[4000:]
+    risk = pd.qcut(model.predict(new).y, 20)
+    assert covered(model, new, 0.9).groupby(risk, observed=True).mean().min() > 0.8
+
+
 def test_the_order_of_rows_changes_nothing():
     frame = table(9000, 0)
     models = [fit_table(each, "y").model for each in (frame, frame[::-1])]

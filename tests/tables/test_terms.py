@@ -245,3 +245,17 @@ def test_one_wild_value_spoils_nothing():
     x = rng.normal(size=300)
     frame = pd.DataFrame({"x": np.where(np.arange(300) == 7, 999, x), "y": x + rng.normal(size=300) * 0.3})
     assert fit_table(frame, "y", terms="auto").sweep.valid_loss.min() < 0.2
+
+
+def test_a_column_is_shown_with_what_it_does_through_a_pair():
+    rng = np.random.default_rng(0)
+    town = rng.choice(["A", "B", "C"], 2000)
+    amount = np.where(town == "A", rng.uniform(0.4, 1, 2000), rng.uniform(0, 1, 2000))
+    y = 2 * (town == "A") * np.exp(-(((amount - 0.7) / 0.2) ** 2)) + rng.normal(size=2000) * 0.2
+    frame = pd.DataFrame({"town": town, "amount": amount, "y": y})
+    result = fit_table(frame, "y", terms="pairs")
+    picture = next(term.picture for term in result.origin.effects[0].terms if term.name == "town")
+    shown = dict(zip(picture.scales[0].ticks.values(), picture.values[0], strict=True))
+    own = frame[town == "A"]
+    moved = (result.model.predict(own) - result.model.predict(own.assign(town="B"))).y.mean()
+    assert shown["A"] - shown["B"] == pytest.approx(moved, rel=0.05)

@@ -36,6 +36,16 @@ class LogLink(Likelihood):
     def predict(self, eta: np.ndarray) -> np.ndarray:
         return _exp(eta)
 
+    def weights_with(self, log_exposure: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
+        """Row weights, times e^(power - 1). That is the fit of the rate y/e with the weight e.
+
+        A total over e units has e times the variance of one. An offset alone would give it e^power times as much, and
+        so trust short exposures too far.
+        """
+        if self.power == 1:
+            return weights
+        return np.exp((self.power - 1) * log_exposure) * (1 if weights is None else weights)
+
     def statistics(self, y: np.ndarray, offset: np.ndarray | float) -> np.ndarray:
         """The slope in the intercept b is 0 where exp(b) = Σ y·e^(1 - power) / Σ e^(2 - power), for exposures e."""
         exposure = np.broadcast_to(np.exp(offset), y.shape)

@@ -33,6 +33,7 @@ class Scorecard:
     ranks: Any = None
     calibration: np.ndarray | None = None
     confusion: np.ndarray | None = None
+    by_row: "Scorecard | None" = None  # where the tallies are of folds
 
     def __add__(self, other: "Scorecard") -> "Scorecard":
         return Scorecard(*map(combine, vars(self).values(), vars(other).values()))
@@ -50,7 +51,7 @@ class Scorecard:
             return tally([means], len(means), weights)
 
         other = total.other and between([card.other for card in cards])
-        return replace(total, losses=between([card.losses for card in cards]), other=other)
+        return replace(total, losses=between([card.losses for card in cards]), other=other, by_row=total)
 
     def scores(self, validation: str | None = None) -> Scores:
         if self.other is None:
@@ -61,14 +62,22 @@ class Scorecard:
             rmse = Metric(np.sqrt(mean), None if se is None else se / (2 * np.sqrt(mean) + 1e-300), "min")
             return self.losses.scores(validation=validation, metrics={"rmse": rmse}, sample=Sample.finish(self.sample))
 
-        metrics = {"accuracy": Metric(mean, se, "max")}
+        metrics = {"accuracy": Metric(mean, _no_less(se, (self.by_row or self).other), "max")}
         weights, squares = self.class_weights
         effective_rows = weights.sum() ** 2 / squares.sum()
         counts = self.ranks.counts() if isinstance(self.ranks, ranking.Scored) else self.ranks
         if auc := ranking.area(counts, effective_rows):
             metrics["auc"] = auc
         classes = ClassScores(weights / weights.sum(), effective_rows, self.calibration, self.confusion)
-        return self.losses.scores(validation=validation, metrics=metrics, classes=classes)
+        scores = self.losses.scores(validation=validation, metrics=metrics, classes=classes)
+        wider = _no_less(scores.se, (self.by_row or self).losses)
+        return scores if wider is None else replace(scores, se=wider, se_by_target=wider[:, None])
+
+
+def _no_less(se: np.ndarray | None, by_row: Tally | None) -> np.ndarray | None:
+    """Stratified folds are more alike than new samples are, so their spread alone can be far too small."""
+    least = None if by_row is None else by_row.standard_error()
+    return se if se is None or least is None else np.fmax(se, least[0, :-1])
 
 
 @dataclass(frozen=True, eq=False)

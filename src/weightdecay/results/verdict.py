@@ -12,6 +12,8 @@ from weightdecay.results.parts import Method, Runs, Scores
 
 _STILL_FALLING = 0.02  # of the loss, over the last quarter of training
 _NO_GAIN, _NOTABLE = 1e-3, 0.01  # of the loss
+_FEWEST_FOR_JITTER = 5  # evaluations
+_TINY_RATE = 1e-10
 _COSTLY = 0.25  # of the gain over the baseline
 _NEGLIGIBLE = 1e-4  # of the loss's natural size
 
@@ -33,7 +35,7 @@ def verdict(runs: Runs, scores: Scores | None, method: Method, winner: Winner | 
         costly = [] if useless else list(_cost_of_the_rule(runs, scores, method, winner))
         notes += useless + costly
         if runs.compares_rates:
-            notes += landscape.edges(runs, winner.index)
+            notes += [*landscape.flat(runs, scores), *landscape.edges(runs, winner.index)]
         elif not (method.grid_has_grown and winner.by_loss):
             notes += _grid_edge(runs, winner.index, advise=not useless)
         elif not (useless or costly):
@@ -52,7 +54,11 @@ def verdict(runs: Runs, scores: Scores | None, method: Method, winner: Winner | 
 
 
 def all_diverged(runs: Runs) -> str:
-    return f"Training diverged at every strength with lr={_lowest_diverged_rate(runs):g}. Use a smaller lr."
+    lowest = _lowest_diverged_rate(runs)
+    advice = (
+        "Use a smaller lr." if lowest > _TINY_RATE else "So small a rate is not the cause: look for NaN in the data."
+    )
+    return f"Training diverged at every strength with lr={lowest:g}. {advice}"
 
 
 def _lowest_diverged_rate(runs: Runs) -> float:
@@ -64,7 +70,7 @@ def _errors(runs: Runs) -> Iterator[str]:
     if runs.errors and runs.failed.any():
         first = int(runs.failed.argmax())
         yield (
-            f"{counted(runs.failed.sum(), 'run')} raised an error, and can't be chosen; the sweep's errors has each. "
+            f"{counted(runs.failed.sum(), 'run')} raised an error, and can't be chosen. Each is in sweep.errors. "
             f"At {runs.name(first)}: {printable(runs.errors[first], 200)}"
         )
 
@@ -75,7 +81,7 @@ def _divergence(runs: Runs) -> Iterator[str]:
     if is_lost.all():
         yield all_diverged(runs)
     elif len(lost) and runs.compares_rates:
-        yield f"{counted(len(lost), 'run')} diverged, from lr {_lowest_diverged_rate(runs):.3g} up."
+        yield f"{counted(len(lost), 'run')} diverged, with {landscape.extent(runs, is_lost)}."
     elif len(lost):
         which = ", ".join(f"{decay:.3g}" for decay in lost)
         if len(lost) > 3:
@@ -131,7 +137,7 @@ def _against_no_decay(runs: Runs, scores: Scores, method: Method, best: int, wea
         is_harmful = se is not None and scores.loss[1] - undecayed > max(CLEAR * se[1], notable)
         if (runs.diverged[1] or is_harmful) and not runs.compares_rates and not runs.failed[1]:
             remark += f" The weakest decay tried, {runs.decays[1]:.3g}, is clearly too strong; a weaker one may help."
-        yield f"Decay does not help here: no decay has the lowest held-out loss.{remark}"
+        yield f"Decay does not help here: decay 0 has the lowest held-out loss.{remark}"
     elif gain <= _NO_GAIN * abs(undecayed):
         yield f"Decay makes no difference: its gain over no decay is under {_NO_GAIN:.1%} of the held-out loss.{remark}"
     elif se is None:
@@ -168,7 +174,10 @@ def _stopping_early(runs: Runs, method: Method, best: int) -> Iterator[str]:
         return
     undecayed, chosen = np.fmin.reduce(history.valid_loss[:, runs.decays == 0], axis=1), history.valid_loss[-1, best]
     early = int(np.where(np.isnan(undecayed), np.inf, undecayed).argmin())
-    if undecayed[early] < chosen - _NOTABLE * abs(chosen):
+    late = undecayed[len(undecayed) // 2 :]
+    # The lowest point of a curve that only jitters is luck. Second differences measure the jitter, and not the trend.
+    jitter = np.median(np.nan_to_num(np.abs(np.diff(late, 2)))) if len(late) >= _FEWEST_FOR_JITTER else 0
+    if undecayed[early] < chosen - _NOTABLE * abs(chosen) - 2 * jitter:
         yield (
             f"Stopping early beats decay here: with no decay, the held-out {method.error_name} was "
             f"{method.error(undecayed[early])} after {history.unit} {history.times[early]}, "

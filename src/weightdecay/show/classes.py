@@ -8,6 +8,7 @@ from weightdecay.families.logistic import Logistic
 from weightdecay.results.parts import ClassScores
 from weightdecay.results.sweep import Sweep
 from weightdecay.show import digest, style
+from weightdecay.show.origin import Origin
 from weightdecay.show.overview import output_labels, shown_index
 
 _RATIOS = 12
@@ -56,10 +57,10 @@ def confusion(ax: Axes, sweep: Sweep) -> None:
         style.name_ticks(ax, [style.short(label, 16) for label in labels], size, both=True)
 
 
-def ratios(ax: Axes, sweep: Sweep, output: int = 0) -> None:
-    family, found = sweep.method.family, digest.largest_coefficients(sweep, None, output, _RATIOS)[1][::-1]
+def ratios(ax: Axes, sweep: Sweep, output: int = 0, origin: Origin | None = None) -> None:
+    family, found = sweep.method.family, digest.largest_coefficients(sweep, origin, output, _RATIOS)[1][::-1]
     assert family is not None
-    values, places = np.exp(np.clip([each.effect for each in found], -50, 50)), np.arange(len(found))
+    values, places = np.clip([each.natural_ratio for each in found], 1e-20, 1e20), np.arange(len(found))
     colours = [style.HELD_OUT if value > 1 else style.TRAIN for value in values]
     ax.hlines(places, 1, values, color=colours, linewidth=1.2)
     ax.scatter(values, places, s=18, color=colours)
@@ -68,11 +69,13 @@ def ratios(ax: Axes, sweep: Sweep, output: int = 0) -> None:
     ticks = ticker.FixedLocator(ratio_ticks(*ax.get_xlim()))
     ax.xaxis.set(major_locator=ticks, major_formatter=style.PLAIN, minor_locator=ticker.NullLocator())
     unit = "standard deviation" if sweep.method.standardize else "unit"
-    style.finish(ax, f"Largest {family.effect_name}s", f"{family.effect_name} per {unit}", "")
+    per = f"for a level, or per {unit}" if any(each.is_indicator for each in found) else f"per {unit}"
+    style.finish(ax, f"The {family.effect_name}s that matter most", f"{family.effect_name} {per}", "")
     style.name_ticks(ax, [style.short(each.name, 30) for each in found], style.SMALL - 1)
 
 
 def ratio_ticks(low: float, high: float) -> list[float]:
     if high / low < 5:
         return [tick for tick in ticker.MaxNLocator(4, steps=[1, 2, 2.5, 5]).tick_values(low, high) if tick > 0]
-    return list(ticker.LogLocator(subs=(1, 2, 5) if high / low < 60 else (1,), numticks=6).tick_values(low, high))
+    subs = (1, 2, 5) if high / low < 60 else (1, 3) if high / low < 1000 else (1,)
+    return list(ticker.LogLocator(subs=subs, numticks=6).tick_values(low, high))

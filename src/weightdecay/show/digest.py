@@ -18,7 +18,7 @@ from weightdecay.show.overview import output_labels, shown_index
 def choice_sentence(sweep: Sweep) -> str:
     choice = sweep.choice
     if sweep.scores is None or sweep.best_index is None:
-        return "No decay was chosen: " + ("every run diverged." if sweep.diverged.all() else "no data was held out.")
+        return "Nothing was chosen: " + ("every run diverged." if sweep.diverged.all() else "no data was held out.")
     how = choice.criterion if choice.rule == "min" else f"strongest within one standard error of the {choice.criterion}"
     if sweep.scores.validation:
         how += f"; {sweep.scores.validation}"
@@ -87,11 +87,11 @@ def group_table(sweep: Sweep, most: int = 500) -> list[list[str]]:
 
 def _figure_table(family: Likelihood, held_out: Scores, index: int, test: Scores | None) -> list[list[str]]:
     """A row for each figure of one target."""
-    columns = {"held-out": _figures(family, held_out, index)}
+    columns = {"held-out ± s.e.": _figures(family, held_out, index)}
     if test is not None:
         columns["test"] = _figures(family, test, 0)
-    rows = [[name, *(column.get(name, "-") for column in columns.values())] for name in columns["held-out"]]
-    return [["± standard error", *columns], *rows]
+    rows = [[name, *(column.get(name, "-") for column in columns.values())] for name in columns["held-out ± s.e."]]
+    return [["figure", *columns], *rows]
 
 
 def _figures(family: Likelihood, scores: Scores, index: int) -> dict[str, str]:

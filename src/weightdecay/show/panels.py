@@ -19,6 +19,7 @@ _PATH_POINTS = 120
 _FAR_WORSE = 30  # times the baseline; such losses run off the top
 _FAR_BETTER = 15  # times lower than the held-out loss; a perfect fit to the training rows runs off the bottom
 _ROOM, _TURN = 0.15, 4  # the loss plot reaches this share above the choice, and shows so many runs
+_GROUP_ROWS = 10  # at least, for each mean
 _HIGHEST = 1e30  # of a diverging loss that is still drawn
 
 
@@ -129,7 +130,7 @@ def _mark_choice(ax: Axes, sweep: Sweep, targets: int | slice = slice(None)) -> 
             "x",
             color="red",
             transform=ax.get_xaxis_transform(),
-            label="diverged",
+            label="failed or diverged" if sweep.runs.failed.any() else "diverged",
         )
     style.decay_axis(ax, sweep.decays)
 
@@ -234,8 +235,21 @@ def residuals(ax: Axes, sweep: Sweep, target: int = 0) -> None:
     style.finish(ax, "Held-out residuals", "predicted", "true − predicted")
 
 
-def _sampled(sweep: Sweep, target: int) -> tuple[np.ndarray, np.ndarray]:
+def means(ax: Axes, sweep: Sweep, target: int = 0) -> None:
+    """Actual against expected, for rows that are grouped by their prediction."""
+    truth, residual = _sampled(sweep, target, is_thinned=False)
+    predicted = truth - residual
+    groups = np.array_split(predicted.argsort(kind="stable"), np.clip(len(truth) // _GROUP_ROWS, 1, 10))
+    expected, actual = (np.array([each[rows].mean() for rows in groups]) for each in (predicted, truth))
+    reach = np.array([2 * residual[rows].std() / np.sqrt(len(rows)) for rows in groups])
+    ax.vlines(expected, np.maximum(actual - reach, 0), actual + reach, color=style.HELD_OUT, alpha=0.45)
+    ax.plot(expected, actual, "o", color=style.HELD_OUT, markersize=4)
+    ax.axline((expected.mean(), expected.mean()), slope=1, color=style.GREY, linewidth=0.9)
+    style.finish(ax, f"Held-out means ± 2 s.e. ({len(truth):,} rows)", "mean predicted", "mean true")
+
+
+def _sampled(sweep: Sweep, target: int, is_thinned: bool = True) -> tuple[np.ndarray, np.ndarray]:
     assert sweep.scores is not None and sweep.scores.sample is not None
     sample = sweep.scores.sample
-    rows = slice(None, None, sample_stride(len(sample.numbers)))
+    rows = slice(None, None, sample_stride(len(sample.numbers)) if is_thinned else 1)
     return sample.truth[target, rows], sample.residuals[target, shown_index(sweep, target), rows]

@@ -57,7 +57,9 @@ def _shade(ax: Axes, sweep: Sweep, excess: np.ndarray) -> None:
     assert sweep.runs.pulls is not None
     used = (sweep.decays > 0) & ~sweep.runs.failed
     rates, decays, pulls = (np.log10(each[used]) for each in (sweep.lrs, sweep.decays, sweep.runs.pulls))
-    if used.sum() < 3 or np.linalg.matrix_rank([rates - rates[0], pulls - pulls[0]], tol=1e-6) < 2:
+    if used.sum() < 3 or sweep.diverged.all():
+        return
+    if np.linalg.matrix_rank([rates - rates[0], pulls - pulls[0]], tol=1e-6) < 2:
         return
     mesh = Triangulation(rates, decays, Triangulation(rates, pulls).triangles)
     heights = np.log1p(np.nan_to_num(excess[used], nan=2 * _LEVELS[-1]))
@@ -72,7 +74,7 @@ def by_rate(ax: Axes, sweep: Sweep) -> None:
     lowest = []
     for kind, label, colour in (
         (sweep.decays > 0, "with decay", style.HELD_OUT),
-        (sweep.decays == 0, "no decay", style.TRAIN),
+        (sweep.decays == 0, "without decay", style.TRAIN),
     ):
         if kind.any():
             rates = np.unique(sweep.lrs[kind])

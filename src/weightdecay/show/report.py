@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 from weightdecay.base.files import PathLike, whole_file
 from weightdecay.base.text import figure, printable
+from weightdecay.families.tweedie import LogLink
 from weightdecay.results.effects import Effects
 from weightdecay.results.sweep import Sweep
 from weightdecay.show import classes, digest, panels, term_tables, terms
@@ -95,9 +96,9 @@ def _target(sweep: Sweep, origin: Origin | None, target: int, labels: list[str])
     if target < _PICTURED_TARGETS:
         pictures.append(panels.coefficients)
         if sweep.method.family and sweep.method.family.effect_name:
-            pictures.append(classes.ratios)
+            pictures.append(partial(classes.ratios, origin=origin))
         if sample is not None and target < len(sample.truth):
-            pictures += [panels.predictions, panels.residuals]
+            pictures += _fit_panels(sweep)
     most = min(500, max(_COEFFICIENT_ROWS // len(labels), 15))
     intercept, coefficients = digest.largest_coefficients(sweep, origin, target, most)
     return {
@@ -109,11 +110,16 @@ def _target(sweep: Sweep, origin: Origin | None, target: int, labels: list[str])
     }
 
 
+def _fit_panels(sweep: Sweep) -> list[Callable[..., None]]:
+    """The residuals of counts and amounts are stripes, which tell nothing."""
+    return [panels.predictions, panels.means if isinstance(sweep.method.family, LogLink) else panels.residuals]
+
+
 def _with_terms(sweep: Sweep, target: int, effects: Effects) -> dict[str, Any]:
     family, sample = sweep.method.family, None if sweep.scores is None else sweep.scores.sample
     assert family is not None
     drawn = [each for each in effects.terms if each.picture and target < _PICTURED_TARGETS]
-    fit = [panels.predictions, panels.residuals] if sample is not None and drawn else []
+    fit = _fit_panels(sweep) if sample is not None and drawn else []
     return {
         "name": effects.target,
         "table": term_tables.terms_table(effects, family, _COLUMN_ROWS, 80, by_part=True),

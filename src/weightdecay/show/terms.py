@@ -52,14 +52,18 @@ def _value_ticks(axis: Axis, low: float, high: float, family: Family) -> None:
         ticks = np.log(ratio_ticks(*np.exp(np.clip([low, high], -50, 50))))
         axis.set(
             major_locator=ticker.FixedLocator(ticks.tolist()),
-            major_formatter=ticker.FuncFormatter(
-                lambda value, _: f"{100 * np.expm1(value):+.4g}%" if abs(value) > 1e-9 else "0"
-            ),
+            major_formatter=ticker.FuncFormatter(lambda value, _: _as_change(value)),
         )
     else:
         axis.set(
             major_locator=ticker.MaxNLocator(5), major_formatter=ticker.FuncFormatter(lambda value, _: figure(value))
         )
+
+
+def _as_change(log_ratio: float) -> str:
+    if abs(log_ratio) > np.log(50):
+        return "×" + style.PLAIN(np.exp(log_ratio))
+    return f"{100 * np.expm1(log_ratio):+.4g}%" if abs(log_ratio) > 1e-9 else "0"
 
 
 def _curve(ax: Axes, picture: Picture, values: np.ndarray) -> list[Line2D]:
@@ -111,7 +115,7 @@ def _place_ticks(axis: Axis, scale: Scale, low: float, high: float) -> None:
         is_whole = bool((scale.points == scale.points.round()).all())
         axis.set(
             major_locator=ticker.MaxNLocator(
-                5, integer=is_whole, steps=[1, 2, 5], prune="upper" if high >= 1e5 else None
+                6, integer=is_whole, steps=[1, 2, 2.5, 5, 10], prune="upper" if high >= 1e5 else None
             ),
             major_formatter=ticker.FuncFormatter(lambda value, _: _spelt(scale, value)),
         )

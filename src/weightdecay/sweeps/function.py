@@ -74,7 +74,8 @@ def sweep_function(
     sweep = result()
     assert sweep is not None
     if sweep.runs.failed.all():
-        caller.raised[0].add_note(f"All {counted(len(sweep.decays), 'run')} raised an error. This was the first.")
+        some = " with one of its seeds or more" if len(seeds) > 1 else ""
+        caller.raised[0].add_note(f"Every run raised an error{some}. This was the first.")
         raise caller.raised[0]
     return sweep
 

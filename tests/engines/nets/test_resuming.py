@@ -157,6 +157,20 @@ def test_a_saved_linear_sweep(tmp_path, engine):
     assert_allclose(reopened.model().coef, sweep.model().coef)
 
 
+def test_a_frozen_base_is_not_kept_for_each_run(tmp_path):
+    class Adapted(nn.Sequential):
+        def forward(self, x):
+            self.kind = "classes"  # as a Transformers model notes its problem_type
+            return super().forward(x)
+
+    model = Adapted(nn.Linear(4, 9000).requires_grad_(False), nn.AdaptiveAvgPool1d(9), nn.Linear(9, 2))
+    options = call("threads", model=model)
+    for sweep in sweep_torch(**options), sweep_torch(**options, checkpoint=tmp_path):
+        X, y = options["valid"]
+        assert F.cross_entropy(sweep.model()(X), y).item() == pytest.approx(sweep.valid_loss.min())
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < model[0].weight.nbytes
+
+
 def test_version_1_opens_and_damage_is_named(tmp_path):
     sweep = load_sweep(Path(__file__).with_name("sweep-v1"))
     assert (sweep.best_decay, list(sweep.model()), list(sweep.history.metrics)) == (1, ["bias", "weight"], ["accuracy"])

@@ -48,8 +48,7 @@ class Ledger:
             raise InputError(f"{path} is damaged: {error!r}") from error
         if steps != self._steps:
             raise InputError(
-                f"The checkpoint {path.parent} was made with another steps, {steps}. "
-                "Repeat that call, or use another folder."
+                f"The checkpoint {path.parent} was made with steps={steps}. Repeat that call, or use another folder."
             )
 
     def recall(self, seed: int, point: Point) -> Outcome | None:

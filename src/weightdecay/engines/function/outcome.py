@@ -26,6 +26,7 @@ def call(run: Callable[..., Any], point: Point, seed: int, raised: list[Exceptio
     except Exception as error:
         traceback.clear_frames(error.__traceback__)  # they hold the model, which may fill the card
         if not raised:
+            error.add_note(f"It came from run(decay={point.decay:g}, lr={point.lr:g}, seed={seed}).")
             raised.append(error)
         return Outcome(error=f"{type(error).__name__}: {error}")
     return Outcome(_values(answer))
@@ -37,7 +38,10 @@ def _values(answer: Any) -> dict[str, float]:
     values = {str(name): number for name, value in named.items() if (number := _number(value)) is not None}
     if "valid_loss" in values:
         return values
-    what = f"a {type(named['valid_loss']).__name__}" if "valid_loss" in named else f"the keys {listing([*named])}"
+    what = f"the keys {listing([*named])}. To seek the highest accuracy, give 1 - accuracy as the loss"
+    if "valid_loss" in named:
+        shape = tuple(getattr(named["valid_loss"], "shape", ()))
+        what = f"a {type(named['valid_loss']).__name__}" + (f" of shape {shape}" if shape else "")
     raise InputError(f'run must return the held-out loss as one number, or a dict with it as "valid_loss", not {what}.')
 
 

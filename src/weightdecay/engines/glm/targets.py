@@ -102,8 +102,11 @@ class Encoding:
         weights = as_weights(sample_weight, len(target))
         if self.class_factors is not None:
             weights = self.class_factors[target] * (1 if weights is None else weights)
-        columns = [target] if exposure is None else [target, np.log(as_exposure(exposure, len(target)))]
-        return np.array(columns, np.float64).T, weights
+        if exposure is None:
+            return np.array([target], np.float64).T, weights
+        assert isinstance(self.family, LogLink)
+        log_exposure = np.log(as_exposure(exposure, len(target)))
+        return np.array([target, log_exposure], np.float64).T, self.family.weights_with(log_exposure, weights)
 
     @staticmethod
     def _positions(family: Logistic, y: Any) -> np.ndarray:

@@ -12,6 +12,7 @@ Probe = Callable[[list[float]], np.ndarray]  # the training loss after a short r
 _USUAL_RANGE = 1e-5, 1e-1
 _BELOW = 2.5  # a whole run does best at a rate this many times lower than a short one does
 _SPREAD = 0.35  # decades, around a rate that short runs have found
+_LEARNT, _BLIND_SPREAD = 0.01, 1.0  # of the loss; and decades, where short runs gain less than that
 _SHARE = 0.3  # of a range, to each side of its middle
 
 
@@ -47,5 +48,8 @@ def from_probes(probe: Probe, lr_range: tuple[float, float] | None) -> Start:
         upward = is_level or best == max(losses)
         best = best_after(max(losses) + np.arange(1, 3) if upward else best - np.arange(1, 3))
     best = best_after(best + np.array([-0.5, 0.5]))
-    spread = min(_SPREAD, (high - low) / 2)
-    return Start(10 ** np.clip(best - np.log10(_BELOW), low + spread, high - spread), spread)
+    middle, spread = best - np.log10(_BELOW), _SPREAD
+    if not losses[best] < losses[min(losses)] - _LEARNT * abs(losses[min(losses)]) and best != min(losses):
+        middle, spread = best + _BLIND_SPREAD, _BLIND_SPREAD  # a plateau, which a whole run at a high rate may cross
+    spread = min(spread, (high - low) / 2)
+    return Start(10 ** np.clip(middle, low + spread, high - spread), spread)

@@ -32,6 +32,11 @@ def is_surely_missing(text: str) -> bool:
     return is_missing(text) and text.lower() not in _MAY_BE_LEVELS
 
 
+def says_unknown(text: str) -> bool:
+    """Whether someone wrote that they don't know, as against leaving a cell empty."""
+    return text.lower() in ("unknown", "missing", "?", "??")
+
+
 def is_label(text: str) -> bool:
     """Whether it names a class in a target. NA does not: that is how R writes a gap."""
     return not is_surely_missing(text) and text.lower() not in ("na", "nat")

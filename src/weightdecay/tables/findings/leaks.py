@@ -8,6 +8,7 @@ from weightdecay.tables.columns.encoder import Encoder
 
 FEWEST_ROWS = 15
 _LIMITS = (1e-3, 1e-4, 1e-4, 1e-8, 1e-8, 1e-8)  # the share of variance left unexplained by 1, 2, ... columns
+_UNLIKE_ZEROS = 0.08  # of the zeros, or of the other rows if those are fewer
 _ROWS_EACH = 5  # for each column or level
 
 
@@ -98,3 +99,18 @@ def _unexplained(products: np.ndarray) -> float:
     correlation = covariance / sizes / sizes[:, None]
     with_y = correlation[0, 1:]
     return float(1 - with_y @ np.linalg.lstsq(correlation[1:, 1:], with_y, rcond=1e-10)[0])
+
+
+def zero_counts(values: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """For each target and column: the target's zeros, and the rows in which just one of the two is 0 or empty."""
+    is_nothing, is_zero = ~(np.abs(values) > 0), Y == 0
+    both = np.array([np.count_nonzero(is_nothing[rows], axis=0) for rows in is_zero.T])
+    zeros = np.broadcast_to(is_zero.sum(axis=0)[:, None], both.shape)
+    return np.stack([zeros, zeros + np.count_nonzero(is_nothing, axis=0) - 2 * both], axis=1)
+
+
+def with_the_same_zeros(counts: np.ndarray, n_rows: int) -> np.ndarray:
+    """Marks columns that are 0 just where the target is, or just where it isn't: a claim's cost beside its count."""
+    zeros, unlike = counts
+    rarer = np.minimum(zeros, n_rows - zeros)
+    return (rarer >= FEWEST_ROWS) & (np.minimum(unlike, n_rows - unlike) <= _UNLIKE_ZEROS * rarer)

@@ -5,6 +5,7 @@ promising pairs. The prediction counts as a column too, since a curve in it show
 """
 
 from collections.abc import Iterator
+from shlex import quote
 
 import numpy as np
 
@@ -25,6 +26,7 @@ _DECAY = 3.0  # in rows
 _STEPS = np.array([0, 0.5, 1, 2])
 _WORTH_SAYING, _CLEAR = 0.03, 2  # of the error, and standard errors
 _MOST_OUTPUTS = 30
+_MANY_LEVELS, _FEW_ROWS = 100, 10
 
 
 def room_for_terms(model: TableModel, rows: Chunk, effects: np.ndarray, folds: Folds | None) -> Iterator[str]:
@@ -33,22 +35,26 @@ def room_for_terms(model: TableModel, rows: Chunk, effects: np.ndarray, folds: F
     if len(rows) < _FEWEST_ROWS or len(model.coef) > _MOST_OUTPUTS:
         return
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights / rows.weights.mean()
-    eta = model.sums(rows.X).T
-    eta = eta + offsets(rows.Y) if isinstance(family, Likelihood) else eta
+    sums = model.sums(rows.X).T  # without the exposure, which no term can use
+    eta = sums + offsets(rows.Y) if isinstance(family, Likelihood) else sums
     slopes, curvature = _derivatives(family, rows.Y, eta)
     curvature, slopes = weights * np.maximum(curvature, curvature.mean() / 10), weights * slopes
-    Z = _features(model, rows.X, effects, eta, slopes)
-    change, fold_of = np.zeros_like(eta), np.full(len(rows), -1)
-    scaled, decay = Z * np.sqrt(curvature), _DECAY * curvature.mean() * np.eye(len(Z))
-    whole = scaled @ scaled.T + decay
+    bins = Bins.of(model.encoder, rows.X, effects)
+    bins, change = _with_seasons(bins, model.encoder, rows.X), np.zeros((2, *eta.shape))
+    fold_of = np.full(len(rows), -1)
     for fold, (train, test) in enumerate(_splits(rows, folds)):
-        others = scaled[:, ~train]
-        change[:, test] = -np.linalg.solve(whole - others @ others.T, Z @ (slopes * train).T).T @ Z[:, test]
+        straight, bent = _features(model, rows.X, bins, sums, slopes * train)  # picked without the held-out errors
+        Z = np.vstack([straight, bent])
+        scaled = Z[:, train] * np.sqrt(curvature[train])
+        hessian, gradient = scaled @ scaled.T + _DECAY * curvature.mean() * np.eye(len(Z)), Z @ (slopes * train).T
+        for own, k in zip(change, (len(straight), len(Z)), strict=True):
+            own[:, test] = -np.linalg.solve(hessian[:k, :k], gradient[:k]).T @ Z[:k, test]
         fold_of[test] = fold
     if (is_tested := fold_of >= 0).sum() < _FEWEST_ROWS // 2:
         return
-    losses = (_losses(family, rows.Y, eta + _STEPS[:, None, None] * change) * weights)[:, is_tested]
-    before, after = losses[0], losses[np.nan_to_num(losses.mean(axis=1), nan=np.inf).argmin()]
+    # The model has seen these rows, so merely undoing its decay would look like a gain. Straight lines can do that.
+    losses = ((_losses(family, rows.Y, eta + _STEPS[:, None, None] * own) * weights)[:, is_tested] for own in change)
+    before, after = (each[np.nan_to_num(each.mean(axis=1), nan=np.inf).argmin()] for each in losses)
     gain = 1 - family.error(after.mean()) / (family.error(before.mean()) or 1)
     gains, fold_of = before - after, fold_of[is_tested]
     by_fold = np.array([gains[fold_of == fold].mean() for fold in np.unique(fold_of)])
@@ -56,8 +62,18 @@ def room_for_terms(model: TableModel, rows: Chunk, effects: np.ndarray, folds: F
     if gain >= _WORTH_SAYING and is_clear and before.mean() > 1e-12 * _losses(family, rows.Y, _flat(eta)).mean():
         yield (
             f"Straight lines leave accuracy behind. A quick check suggests that --terms auto would lower the "
-            f"{family.error_name} by about {min(max(round(gain * 20), 1) * 5, 95)}%, or more."
+            f"{family.error_name} by about {min(max(round(gain * 20), 1) * 5, 95)}%."
         )
+
+
+def rare_levels(encoder: Encoder) -> Iterator[str]:
+    for column in encoder.categories.values():
+        if _MANY_LEVELS <= len(column.levels) > sum(column.counts) / _FEW_ROWS:
+            yield (
+                f"{column.name} has {len(column.levels):,} levels with few rows each. The decay that holds those back "
+                f"weakens every other feature too. Try --terms auto, or --drop {quote(column.name)}."
+            )
+            return
 
 
 def _is_clear(gains: np.ndarray) -> bool:
@@ -80,11 +96,11 @@ def _losses(family: Family, Y: np.ndarray, eta: np.ndarray) -> np.ndarray:
 
 
 def _features(
-    model: TableModel, values: np.ndarray, effects: np.ndarray, eta: np.ndarray, slopes: np.ndarray
-) -> np.ndarray:
-    """(features, rows)."""
-    bins, leading = Bins.of(model.encoder, values, effects), int(np.vecdot(slopes, slopes).argmax())
-    errors, n_rows, bins = slopes[leading], len(values), _with_seasons(bins, model.encoder, values)
+    model: TableModel, values: np.ndarray, bins: Bins, eta: np.ndarray, slopes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The straight ones and the others, each (features, rows)."""
+    leading = int(np.vecdot(slopes, slopes).argmax())
+    errors, n_rows = slopes[leading], len(values)
     frequencies = np.arange(1, _WAVES + 1)[:, None]
     table = np.cos(np.pi * frequencies * (np.arange(N_BINS) + 0.5) / N_BINS) / frequencies
     codes = np.vstack([bins.codes, quantile_codes(eta[leading].round(9))])
@@ -104,7 +120,7 @@ def _features(
     waves = table.take(codes[[*bent, -1]], axis=1).reshape(-1, n_rows)
     straight = straight.clip(-6, 6)
     scaled = coarse[[*bent, -1], :2].reshape(-1, n_rows) * straight[-1]  # effects that grow with the prediction
-    return np.vstack([np.ones(n_rows), straight, np.maximum(straight, 1.5), waves, scaled, *products])
+    return np.vstack([np.ones(n_rows), straight]), np.vstack([np.maximum(straight, 1.5), waves, scaled, *products])
 
 
 def _with_seasons(bins: Bins, encoder: Encoder, values: np.ndarray) -> Bins:

@@ -1,6 +1,7 @@
 """`fit_table`: the best decay for a table, and its model."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from weightdecay.base import checks
@@ -114,7 +115,8 @@ def fit_table(
             sweep, baseline = linear_sweep(study, plan)
             sweep = sweep.select(rule, per_target=per_target)
             fitted = Fitted.of_linear(prepared, prepared.schema.features, sweep, baseline)
-            fitted = study.with_hint(fitted, plan.held_out.folds if time is not None or group is not None else None)
+            folds = plan.held_out.folds if time is not None or group is not None else None
+            fitted = replace(fitted, hint=study.hint(fitted, folds))
         else:
             from weightdecay.tables.fitting.flexible import fit_terms
 

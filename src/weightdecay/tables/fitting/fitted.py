@@ -21,6 +21,7 @@ class Fitted:
     slopes: np.ndarray  # (targets, features): the size of a straight line's effect, per standard deviation
     ladder: Ladder | None = None
     effects: list[Effects] = field(default_factory=list)
+    hint: list[str] = field(default_factory=list)  # of what terms would gain
 
     @staticmethod
     def of_linear(prepared: Prepared, encoder: Encoder, sweep: Sweep, baseline: np.ndarray) -> "Fitted":

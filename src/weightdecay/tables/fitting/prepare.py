@@ -16,7 +16,7 @@ from weightdecay.data.source import Chunk, Source, StreamSource, join
 from weightdecay.engines.ridge.summaries import summary_rows
 from weightdecay.families.family import Family
 from weightdecay.families.known import family_named
-from weightdecay.families.tweedie import LogLink
+from weightdecay.families.tweedie import LogLink, Poisson
 from weightdecay.tables.columns.classes import Classes
 from weightdecay.tables.columns.encoder import Encoder
 from weightdecay.tables.columns.number import Number
@@ -46,16 +46,36 @@ class Reader:
         """A chunk's Y: the targets, and then the logarithm of the exposure."""
         Y = self.targets.values(block)
         if isinstance(self.family, LogLink):
-            block.refuse(self.family.is_impossible(Y[:, 0]), self.targets.names[0], self.family.demand)
-        if self.exposure is None:
-            return Y
+            is_bad = self.family.is_impossible(Y[:, 0])
+            Y = self._usable(block, Y[:, 0], is_bad, self.targets.names[0], self.family.demand)[:, None]
+        return Y if self.exposure is None else np.column_stack([Y, self._log_exposure(block)])
+
+    def _log_exposure(self, block: Block) -> np.ndarray:
+        assert self.exposure is not None
         exposure = self.exposure.read(block)
-        block.refuse(
-            ~((exposure > 0) & np.isfinite(exposure)), self.exposure.name, "an exposure must be a number above 0."
-        )
-        return np.column_stack([Y, np.log(exposure)])
+        is_bad = ~((exposure > 0) & np.isfinite(exposure))
+        demand = "an exposure must be a number above 0. Rows that were never at risk tell nothing: drop them all."
+        return np.log(self._usable(block, exposure, is_bad, self.exposure.name, demand))
+
+    def _usable(self, block: Block, values: np.ndarray, is_bad: np.ndarray, column: str, demand: str) -> np.ndarray:
+        """A row of weight 0 is not fitted, so any value will do there."""
+        if not is_bad.any():
+            return values
+        weights = self._given_weights(block)
+        block.refuse(is_bad if weights is None else is_bad & (weights > 0), column, demand)
+        return np.where(is_bad, 1.0, values)
+
+    @property
+    def has_weights(self) -> bool:
+        return self.weight is not None or (self.exposure is not None and not isinstance(self.family, Poisson))
 
     def weights(self, block: Block) -> np.ndarray | None:
+        weights = self._given_weights(block)
+        if self.has_weights and self.exposure is not None and isinstance(self.family, LogLink):
+            return self.family.weights_with(self._log_exposure(block), weights)
+        return weights
+
+    def _given_weights(self, block: Block) -> np.ndarray | None:
         if self.weight is None:
             return None
         weights = self.weight.read(block)

@@ -12,9 +12,8 @@ from weightdecay.data.splits import Folds
 from weightdecay.results.consumers import Sample
 from weightdecay.show.origin import Origin
 from weightdecay.tables.columns.encoder import Encoder
-from weightdecay.tables.columns.number import Boolean
 from weightdecay.tables.findings.review import findings
-from weightdecay.tables.findings.room import room_for_terms
+from weightdecay.tables.findings.room import rare_levels, room_for_terms
 from weightdecay.tables.fitting.fitted import Fitted
 from weightdecay.tables.fitting.prepare import Prepared
 from weightdecay.tables.fitting.result import TableFit
@@ -54,11 +53,11 @@ class Study:
     def sample(self) -> Sample:
         return Sample(self.prepared.n_rows, self.rows.numbers, len(self.prepared.roles.targets))
 
-    def with_hint(self, fitted: Fitted, folds: Folds | None) -> Fitted:
+    def hint(self, fitted: Fitted, folds: Folds | None) -> list[str]:
         """`folds` are those that keep groups or times apart."""
         with np.errstate(all="ignore"), single_threaded_blas():  # its products are too small to share
-            hint = tuple(room_for_terms(fitted.lowest, self.rows, fitted.slopes.max(axis=0), folds))
-        return replace(fitted, sweep=fitted.sweep.noting(*hint))
+            room = list(room_for_terms(fitted.lowest, self.rows, fitted.slopes.max(axis=0), folds))
+        return [*rare_levels(fitted.lowest.encoder), *room]
 
     def conclude(self, fitted: Fitted, call: str = "", errors: Errors | None = None) -> TableFit:
         """`errors` take the place of those in the sweep's sample."""
@@ -67,10 +66,11 @@ class Study:
         targets, baseline = prepared.roles.targets, fitted.baseline
         never_negative = [bool(each.range and each.range[0] >= 0) for each in prepared.schema.targets.amounts.values()]
         errors = errors or Errors.of(sweep, self.rows)
-        intervals = learn_intervals(errors, encoder, fitted.slopes.max(axis=0), never_negative) if errors else None
+        intervals = learn_intervals(errors, fitted.model, fitted.slopes.max(axis=0), never_negative) if errors else None
         model = replace(fitted.model, intervals=intervals)
         lines, score = [*summary(prepared, encoder), *self.units.notices()], None
-        notes = findings(prepared, fitted.lowest, fitted.slopes, self.units.has_copies) + list(sweep.method.notes)
+        notes, has_leak = findings(prepared, fitted.lowest, fitted.slopes, self.units.has_copies)
+        notes += [*sweep.method.notes, *([] if has_leak else fitted.hint)]
         if self.test is not None:
             result = self.test.score(model, baseline)
             held_out = sweep.valid_loss_by_target[sweep.best_index, np.arange(len(targets))]
@@ -83,7 +83,7 @@ class Study:
             summary=lines,
             treatments=treatments(prepared, encoder),
             level_rows=_level_rows(encoder),
-            answers=frozenset(column.name for column in encoder.columns if isinstance(column, Boolean)),
+            answers=_answers(encoder, self.rows.X),
             left_out=prepared.schema.left_out,
             command=call,
             test=score,
@@ -92,6 +92,15 @@ class Study:
             effects=fitted.effects,
         )
         return TableFit(replace(sweep, method=replace(sweep.method, notes=tuple(notes), call=call)), model, origin)
+
+
+def _answers(encoder: Encoder, values: np.ndarray) -> frozenset[str]:
+    """Columns of true and false, or of 1 and 0."""
+    return frozenset(
+        column.name
+        for place, column in encoder.amounts.items()
+        if column.range == (0, 1) and not (values[:, place] % 1 > 0).any()
+    )
 
 
 def _level_rows(encoder: Encoder) -> dict[str, int]:

@@ -76,7 +76,7 @@ class Units:
 
     @cached_property
     def _weights(self) -> np.ndarray | None:
-        return self.prepared.column(self.prepared.reader.weights) if self.prepared.roles.weight else None
+        return self.prepared.column(self.prepared.reader.weights) if self.prepared.reader.has_weights else None
 
     def first_rows(self) -> np.ndarray:
         """Of each unit."""

@@ -10,7 +10,7 @@ from weightdecay.base.errors import InputError
 from weightdecay.base.text import counted
 from weightdecay.tables.cells.dates import DATE_ORDERS, FIRST_YEAR
 from weightdecay.tables.cells.numbers import DURATION, PERCENT, SHORT_DURATION, read_number
-from weightdecay.tables.cells.words import TRUTH, is_digits, is_filler, is_missing, level_key
+from weightdecay.tables.cells.words import TRUTH, is_digits, is_filler, is_missing, level_key, says_unknown
 from weightdecay.tables.columns.category import Category
 from weightdecay.tables.columns.column import Column
 from weightdecay.tables.columns.date import Date
@@ -63,6 +63,8 @@ class Typist:
             return self._category(name, facts) if are_codes and name != roles.time else self.number(name)
         if answers := _answers(facts):
             is_tick = len(answers) == 1 and facts.filled < facts.rows
+            if is_tick and isinstance(facts.levels, Counter) and any(map(says_unknown, facts.levels)):
+                return self._category(name, facts)
             return Boolean(name=name, ticked=is_tick, fill=1.0 - answers.pop() if is_tick else 0.0)
         if self._are_dates(facts):
             return self._date(name, facts)

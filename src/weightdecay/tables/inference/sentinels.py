@@ -41,10 +41,11 @@ def require_no_sentinels(
         value, columns = max(found.items(), key=lambda item: (sum(item[1].values()), item[0]))
         others = [f"{other:.15g} in {listing(list(found[other]), 3)}" for other in sorted(found) if other != value]
         also = f" The same goes for {'; '.join(others[:20])}." if others else ""
+        first = next(iter(columns))
         raise InputError(
             f"{source}: {value:.15g} fills {counted(sum(columns.values()), 'cell')} of {listing(list(columns))}, far "
             f"outside the other values there. If it means missing, use `missing={value:.15g}`, or for one column "
-            f"`missing='COL={value:.15g}'`. If it is a real amount, keep it with `numeric='COL'`.{also}"
+            f"`missing={f'{first}={value:.15g}'!r}`. If it is a real amount, keep it with `numeric={first!r}`.{also}"
         )
 
 

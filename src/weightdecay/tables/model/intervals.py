@@ -27,10 +27,13 @@ class Intervals:
     low: list[float]  # at each level
     high: list[float]
     least: float | None  # no bound is below it
+    zeros: list[float] | None = None  # at each knot, the share of rows that are exactly 0
 
     def __post_init__(self) -> None:
         if not (0 < len(self.knots) == len(self.log_size) and 0 < len(self.levels) == len(self.low) == len(self.high)):
             raise ValueError("knots and log_size must be of one length, and so must levels, low and high")
+        if self.zeros is not None and len(self.zeros) != len(self.knots):
+            raise ValueError("zeros and knots must be of one length")
         if (np.diff(self.knots) <= 0).any() or (np.diff(self.levels) <= 0).any():
             raise ValueError("knots and levels must ascend")
 
@@ -46,4 +49,6 @@ class Intervals:
         log_size += sum_of([saved.term() for saved in self.terms], encoder, values)
         ends = min(np.interp(level, self.levels, self.low), 0), max(np.interp(level, self.levels, self.high), 0)
         bounds = predictions[:, None] + np.exp(log_size) * ends
+        if self.zeros is not None:  # a bound just above 0 would shut them all out
+            bounds[np.interp(predictions, self.knots, self.zeros) > (1 - level) / 2, 0] = 0
         return bounds if self.least is None else np.maximum(bounds, np.minimum(predictions, self.least)[:, None])

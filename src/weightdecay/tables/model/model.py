@@ -135,7 +135,10 @@ class Predictions:
         )
         with self._table.advising():
             self.kept = self._table.find(keep)
-            exposure = self._table.find([model.exposure])[0] if model.exposure else None
+            try:
+                exposure = self._table.find([model.exposure])[0] if model.exposure else None
+            except InputError as error:
+                raise InputError(f"{error} It is the exposure. For the rate per unit, fill it with 1.") from error
             self._matched = match(model.encoder, self._table, model.decimal, Roles(exposure=exposure), self.kept)
         self._exposure = None if exposure is None else Number(name=exposure)
         self._model, self._surprises = model, Surprises()

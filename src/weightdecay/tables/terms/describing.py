@@ -1,6 +1,7 @@
 """Names, sizes and pictures for the terms of a fitted model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from weightdecay.tables.columns.date import Date
 from weightdecay.tables.columns.encoder import Encoder
 from weightdecay.tables.columns.number import Boolean
 from weightdecay.tables.columns.term import Locator, looked_up, size_of
+from weightdecay.tables.terms.averages import Transfer, transfers
 from weightdecay.tables.terms.pieces import Piece, Structure
 from weightdecay.tables.terms.priors import YEAR
 
@@ -39,7 +41,7 @@ def group_labels(structure: Structure) -> list[str]:
 @dataclass(frozen=True, eq=False)
 class _Sized:
     piece: Piece
-    weights: slice
+    index: int
     table: np.ndarray  # (outputs, cells), less its mean over the rows
     shares: np.ndarray
     importance: float
@@ -59,8 +61,7 @@ class Describer:
         optima = [problem.optimum(strengths) for problem in self.fit.problems]
         dof = structure.by_piece(np.mean([optimum.dof() for optimum in optima], axis=0))
         decays = structure.by_piece(strengths / self.fit.weight)
-        runs = list(structure.design.runs())[1:]
-        sized = [self._sized(piece, run[1], theta[outputs]) for piece, run in zip(structure.pieces, runs, strict=True)]
+        sized = [self._sized(index, table) for index, table in enumerate(self._tables(theta[outputs]))]
         found, room = [], {1: _DRAWN, 2: _DRAWN_PAIRS}
         for index in np.argsort([-each.importance for each in sized], kind="stable"):
             own, piece = sized[index], sized[index].piece
@@ -72,15 +73,34 @@ class Describer:
             found.append(Effect(name, kind, own.importance, by_part, max(float(dof[index].sum()), 0), picture))
         return found
 
-    def _sized(self, piece: Piece, weights: slice, theta: np.ndarray) -> _Sized:
-        basis, cells = piece.basis, self.locate(piece.axes)
-        table = theta[:, weights] if isinstance(basis, int) else theta[:, weights] @ basis.T
+    @cached_property
+    def _weights(self) -> list[slice]:
+        return [run[1] for run in self.structure.design.runs()][1:]
+
+    @cached_property
+    def _transfers(self) -> list[Transfer]:
+        return list(transfers(self.structure.pieces, self.encoder, self.locate))
+
+    def _tables(self, theta: np.ndarray) -> list[np.ndarray]:
+        """(outputs, cells) for each piece, as it is shown."""
+        fitted = [
+            theta[:, weights] if isinstance(basis := piece.basis, int) else theta[:, weights] @ basis.T
+            for piece, weights in zip(self.structure.pieces, self._weights, strict=True)
+        ]
+        shown = list(fitted)
+        for each in self._transfers:
+            shown[each.target] = shown[each.target] + fitted[each.pair] @ each.part.T @ each.spread.T
+        return shown
+
+    def _sized(self, index: int, table: np.ndarray) -> _Sized:
+        piece = self.structure.pieces[index]
+        cells = self.locate(piece.axes)
         by_row = looked_up(cells, table.T)
         shares = np.bincount(cells.touched.ravel(), cells.share.ravel(), size_of(piece.axes)) / len(by_row)
         if piece.n_levels:
             counts = np.array(self.encoder.categories[self.encoder.places[piece.axes[0].column]].counts)
             shares = counts / counts.sum()
-        return _Sized(piece, weights, table - (table @ shares)[:, None], shares, by_row.var(axis=0).mean() ** 0.5)
+        return _Sized(piece, index, table - (table @ shares)[:, None], shares, by_row.var(axis=0).mean() ** 0.5)
 
     def _picture(self, own: _Sized, band: tuple[Optimum, float] | None) -> Picture:
         axes, shown, remark = own.piece.axes, np.arange(own.table.shape[1]), ""
@@ -99,10 +119,13 @@ class Describer:
 
     def _standard_errors(self, own: _Sized, shown: np.ndarray, optimum: Optimum, noise: float) -> np.ndarray:
         """Of each cell against the average row, from the weights' posterior covariance noise·Σ."""
-        contrasts, basis = np.tile(-own.shares, (len(shown), 1)), own.piece.basis
+        contrasts = np.tile(-own.shares, (len(shown), 1))
         contrasts[np.arange(len(shown)), shown] += 1
         rows = np.zeros((len(shown), self.structure.design.n_weights))
-        rows[:, own.weights] = contrasts if isinstance(basis, int) else contrasts @ basis
+        of_pairs = [(t.pair, contrasts @ t.spread @ t.part) for t in self._transfers if t.target == own.index]
+        for index, of_cells in [(own.index, contrasts), *of_pairs]:
+            basis = self.structure.pieces[index].basis
+            rows[:, self._weights[index]] = of_cells if isinstance(basis, int) else of_cells @ basis
         return np.sqrt(noise * np.vecdot(rows, optimum.solve(rows)).clip(0))
 
     def _levels(self, axis: Axis, positions: list[int]) -> list[str]:

@@ -1,5 +1,6 @@
 """Copies of a user's model that behave as the original does."""
 
+from collections.abc import Collection
 from copy import deepcopy
 
 import numpy as np
@@ -10,13 +11,17 @@ _NUMBER = "="  # ends the name of a Python number that is kept as a tensor
 Weights = dict[str, Tensor] | nn.Module  # a whole module where tensors alone would not bring it back
 
 
-def copy_model(model: nn.Module) -> nn.Module:
-    """`deepcopy`, which alone drops parameters' hooks and marks, and refuses the computed weights of pruned layers."""
+def copy_model(model: nn.Module, emptied: Collection[str] = ()) -> nn.Module:
+    """`deepcopy`, which alone drops parameters' hooks and marks, and refuses the computed weights of pruned layers.
+
+    The frozen parameters named in `emptied` take no memory in the copy, until it is `refilled`.
+    """
     attributes = [value for module in model.modules() for value in vars(module).values()]
     computed = {
         id(value): value.detach().clone() for value in attributes if isinstance(value, Tensor) and not value.is_leaf
     }
-    twin = deepcopy(model, computed)
+    empty = {id(model.get_parameter(name)): nn.Parameter(torch.empty(0), requires_grad=False) for name in emptied}
+    twin = deepcopy(model, computed | empty)
     for original, parameter in zip(model.parameters(), twin.parameters(), strict=True):
         vars(parameter).update(vars(original) | vars(parameter))
         for hook in (original._backward_hooks or {}).values():
@@ -26,9 +31,31 @@ def copy_model(model: nn.Module) -> nn.Module:
     return twin
 
 
+def refilled(model: nn.Module, start: nn.Module) -> nn.Module:
+    originals = dict(start.named_parameters())
+    for name, parameter in model.named_parameters():
+        if not parameter.numel() and name in originals:
+            parameter.data = originals[name].detach().clone()
+    return model
+
+
+def still_frozen(model: nn.Module, start: nn.Module) -> set[str]:
+    """The frozen parameters that are as they began. Under an adapter, they are nearly the whole model."""
+    originals = dict(start.named_parameters())
+    return {
+        name
+        for name, p in model.named_parameters()
+        if type(p) is nn.Parameter and not p.requires_grad and name in originals and _is_same(p, originals[name])
+    }
+
+
+def _is_same(a: Tensor, b: Tensor) -> bool:
+    return a.layout == torch.strided and (a.dtype, a.device) == (b.dtype, b.device) and a.equal(b)
+
+
 def changing_tensors(model: nn.Module, with_all: bool = False) -> dict[str, Tensor]:
     """The trained parameters and the buffers, each once. `with_all` adds frozen ones, plain tensors and numbers."""
-    found = {name: p.detach() for name, p in model.named_parameters() if p.requires_grad or with_all}
+    found = {name: p.detach() for name, p in model.named_parameters() if p.requires_grad or (with_all and p.numel())}
     found |= {name: buffer.detach() for name, buffer in model.named_buffers()}
     for prefix, module in model.named_modules() if with_all else ():
         for key, value in vars(module).items():

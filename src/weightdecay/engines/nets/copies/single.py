@@ -8,7 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from weightdecay.engines.nets.batches import map_tensors
-from weightdecay.engines.nets.copies.copying import Weights, changing_tensors, copy_model, load_tensors, set_training
+from weightdecay.engines.nets.copies.copying import (
+    Weights,
+    changing_tensors,
+    copy_model,
+    load_tensors,
+    set_training,
+    still_frozen,
+)
 from weightdecay.engines.nets.copies.optimizing import Optimizing, own_optimizers
 from weightdecay.engines.nets.groups import param_groups
 from weightdecay.engines.nets.recipe import Recipe
@@ -107,11 +114,13 @@ class Single:
     def snapshot(self, index: int) -> Weights:
         if self._setup.has_state:
             self.model.zero_grad()
-            return copy_model(self.model).cpu()
+            return copy_model(self.model, still_frozen(self.model, self._setup.template)).cpu()
         return {name: tensor.to("cpu", copy=True) for name, tensor in changing_tensors(self.model).items()}
 
     def state(self) -> Any:
         tensors = changing_tensors(self.model, with_all=self._setup.has_state)
+        for name in still_frozen(self.model, self._setup.template) if self._setup.has_state else ():
+            tensors.pop(name, None)
         return tensors, list(self._masters.values()), self.optimizing.state()
 
     def restore(self, state: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from weightdecay.base.errors import InputError
-from weightdecay.engines.nets.copies.copying import Weights, changing_tensors, copy_model, load_tensors
+from weightdecay.engines.nets.copies.copying import Weights, changing_tensors, copy_model, load_tensors, refilled
 from weightdecay.engines.nets.keeping.files import read_tensors, write_tensors
 
 
@@ -27,7 +27,7 @@ class KeptModels:
         weights = self.weights[int(index[0])]
         assert weights is not None
         if isinstance(weights, nn.Module):
-            return copy_model(weights).to(next(self.start.parameters()).device).eval()
+            return refilled(copy_model(weights).to(next(self.start.parameters()).device), self.start).eval()
         return load_tensors(copy_model(self.start), as_tensors(weights)).eval()
 
     def write(self, folder: Path, prefix: str) -> dict[str, object]:
