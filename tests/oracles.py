@@ -2,22 +2,22 @@
 
 import re
 from contextlib import contextmanager
+from decimal import Decimal, getcontext
 
-import mpmath
 import numpy as np
 import pytest
 
 from weightdecay.base.errors import InputError
 from weightdecay.cli.flags import with_flags
 
-mpmath.mp.dps = 130
-_exact = np.frompyfunc(lambda value: mpmath.mpf(float(value)), 1, 1)
+getcontext().prec = 130
+_exact = np.frompyfunc(lambda value: Decimal(float(value)), 1, 1)
 
 
 def scales(X, w):
     variance = w @ (X - w @ X / w.sum()) ** 2 / w.sum()
     constant = [len(set(column)) == 1 for column in X[w > 0].T]
-    return np.array([1 if same else value**0.5 for value, same in zip(variance, constant, strict=True)])
+    return np.array([1 if same else np.sqrt(value) for value, same in zip(variance, constant, strict=True)])
 
 
 def _solve(matrix, right):
@@ -31,15 +31,15 @@ def _solve(matrix, right):
 
 
 def ridge(X, Y, w, alpha, scale, fit_intercept):
-    """Coefficients (p, T) and intercepts. Arrays of mpmath numbers are solved in 130 digits."""
+    """Coefficients (p, T) and intercepts. Arrays of decimals are solved in 130 digits."""
     x_mean, y_mean = (w @ M / w.sum() * fit_intercept for M in (X, Y))
-    A, B = (X - x_mean) / scale * w[:, None] ** 0.5, (Y - y_mean) * w[:, None] ** 0.5
+    A, B = (X - x_mean) / scale * np.sqrt(w)[:, None], (Y - y_mean) * np.sqrt(w)[:, None]
     n, p = A.shape
     if X.dtype != object:
         stacked = np.vstack([A, alpha**0.5 * np.eye(p)]), np.vstack([B, np.zeros((p, B.shape[1]))])
         coef = np.linalg.lstsq(*stacked, rcond=1e-11)[0]
     else:
-        alpha = alpha or mpmath.mpf("1e-60")  # the minimum-norm solution is the limit of small penalties
+        alpha = alpha or Decimal("1e-60")  # the minimum-norm solution is the limit of small penalties
         if p <= n:
             coef = _solve(A.T @ A + np.diag([alpha] * p), A.T @ B)
         else:
@@ -58,11 +58,11 @@ def refits(X, y, decays, splits=None, weights=None, standardize=False, fit_inter
     )
     if precise:
         X, Y, w = _exact(X), _exact(Y), _exact(w)
-    overall = scales(X, w) if standardize else np.ones(X.shape[1])
+    overall = scales(X, w) if standardize else np.ones(X.shape[1], int)
     pairs = [(np.delete(np.arange(n), i), np.array([i])) for i in range(n)] if splits is None else list(splits)
     losses, coefs = [], []
     for decay in decays:
-        alpha, total = float(decay) * w.sum(), 0
+        alpha, total = (_exact if precise else float)(decay) * w.sum(), 0
         for train, test in pairs:
             scale = scales(X[train], w[train]) if standardize and splits is not None else overall
             coef, intercept = ridge(X[train], Y[train], w[train], alpha, scale, fit_intercept)
