@@ -76,6 +76,6 @@ def ratios(ax: Axes, sweep: Sweep, output: int = 0, origin: Origin | None = None
 
 def ratio_ticks(low: float, high: float) -> list[float]:
     if high / low < 5:
-        return [tick for tick in ticker.MaxNLocator(4, steps=[1, 2, 2.5, 5]).tick_values(low, high) if tick > 0]
+        return [tick for tick in ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5]).tick_values(low, high) if tick > 0]
     subs = (1, 2, 5) if high / low < 60 else (1, 3) if high / low < 1000 else (1,)
     return list(ticker.LogLocator(subs=subs, numticks=6).tick_values(low, high))

@@ -20,6 +20,7 @@ _FAR_WORSE = 30  # times the baseline; such losses run off the top
 _FAR_BETTER = 15  # times lower than the held-out loss; a perfect fit to the training rows runs off the bottom
 _ROOM, _TURN = 0.15, 4  # the loss plot reaches this share above the choice, and shows so many runs
 _GROUP_ROWS = 10  # at least, for each mean
+_FEW = 8  # strengths
 _HIGHEST = 1e30  # of a diverging loss that is still drawn
 
 
@@ -174,9 +175,12 @@ def _around_the_choice(sweep: Sweep) -> tuple[float, float]:
     chosen, weakest = losses[index], losses[sweep.runs.weakest(losses)]
     gap = np.nan_to_num(chosen - sweep.train_loss[index])
     se = 0 if sweep.valid_se is None else np.nan_to_num(sweep.valid_se[index])
-    next_best = np.sort(losses)[min(_TURN, len(losses)) - 1]
+    shown = max(_TURN, 2 * len(losses) // 3) if sweep.runs.compares_rates else _TURN
+    next_best = np.fmax.reduce(np.sort(losses)[:shown])
     room = np.nanmax([1.3 * (weakest - chosen), 1.1 * (next_best - chosen), gap, 3 * se, _ROOM * abs(chosen)])
-    ceiling = min(chosen + room, _FAR_WORSE * max(sweep.baseline_loss or np.inf, chosen))
+    ceiling = chosen + room
+    if len(losses) > _FEW:  # among a few strengths, none can be spared
+        ceiling = min(ceiling, _FAR_WORSE * max(sweep.baseline_loss or np.inf, chosen))
     lowest = np.fmin.reduce(losses)
     floor = min(chosen - 1.5 * gap, lowest) - 0.3 * room
     return max(floor, lowest / _FAR_BETTER) if lowest > 0 else floor, ceiling

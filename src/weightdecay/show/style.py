@@ -47,7 +47,7 @@ def legend(ax: Axes, handles: list[Any], labels: list[Any], longest: int = 32) -
     widths = [SMALL * (0.56 * cell_len(label) + 2.8) for label in shown]
 
     def fits(columns: int) -> bool:
-        return sum(part.max() for part in np.array_split(widths, columns)) <= width + 2 * SMALL
+        return sum(part.max() for part in np.array_split(widths, columns)) <= width + SMALL / 2
 
     columns = max(filter(fits, range(1, len(shown) + 1)), default=1)
     spacing: dict[str, Any] = {
@@ -122,6 +122,7 @@ def decay_axis(ax: Axes, decays: np.ndarray, which: str = "x") -> None:
         set_scale("log")
     set_limits(-0.3 * positive[0] if has_zero else 10 ** (low - margin), 10 ** (high + margin))
     ticks = np.unique([positive[np.abs(np.log10(positive) - at).argmin()] for at in np.linspace(low, high, 4)])
+    ticks = ticks[np.diff(np.log10(ticks), append=np.inf) > (high - low) / 6]  # or their labels would touch
     if high - low >= 2:
         ticks = 10.0 ** np.arange(np.ceil(low), high + 1e-9, np.ceil((high - low) / 6))
     axis.set(
@@ -153,5 +154,5 @@ def value_axis(
 def _log_ticks(span: float) -> ticker.Locator:
     """At least three, however few decades there are."""
     if span < 10:
-        return ticker.MaxNLocator(5)
+        return ticker.MaxNLocator(5) if span < 3 else ticker.LogLocator(subs=(1, 1.5, 2, 3, 5, 7), numticks=8)
     return ticker.LogLocator(subs=(1, 2, 5) if span < 100 else (1, 3) if span < 1000 else (1,), numticks=8)
