@@ -52,14 +52,17 @@ def learn_intervals(
 
 
 def _extended(learnt: Intervals, power: float) -> Intervals:
-    """Beyond the largest prediction seen, as with a longer exposure, the variance goes on growing as mean^power."""
+    """Beyond the largest prediction seen, as with a longer exposure, the variance goes on growing as mean^power.
+
+    The share of zeros is held, since errors that are mostly zeros say nothing of a lower bound there.
+    """
     if learnt.knots[-1] <= 0:
         return learnt
     return replace(
         learnt,
         knots=[*learnt.knots, *(learnt.knots[-1] * _BEYOND).tolist()],
         log_size=[*learnt.log_size, *(learnt.log_size[-1] + power / 2 * np.log(_BEYOND)).tolist()],
-        zeros=learnt.zeros and [*learnt.zeros, *(learnt.zeros[-1] ** _BEYOND ** (2 - power)).tolist()],
+        zeros=learnt.zeros and [*learnt.zeros, *learnt.zeros[-1:] * len(_BEYOND)],
     )
 
 

@@ -138,7 +138,7 @@ class Predictions:
             try:
                 exposure = self._table.find([model.exposure])[0] if model.exposure else None
             except InputError as error:
-                raise InputError(f"{error} It is the exposure. For the rate per unit, fill it with 1.") from error
+                raise InputError(f"{error} For the rate per unit of exposure, add that column with 1s.") from error
             self._matched = match(model.encoder, self._table, model.decimal, Roles(exposure=exposure), self.kept)
         self._exposure = None if exposure is None else Number(name=exposure)
         self._model, self._surprises = model, Surprises()
