@@ -57,8 +57,8 @@ def newton(X, y, family, alpha, *, weights=None, offset=None, scale=1.0, interce
         is_intercept = np.tile(np.arange(Z.shape[1]) == X.shape[1], K)
         if not intercept:
             hessian[is_intercept, is_intercept] = 1
-        elif K > 1:
-            hessian += np.outer(is_intercept, is_intercept) * hessian[is_intercept, is_intercept].mean()
+        if K > 1:  # moving all classes alike changes no loss, so without a penalty the Hessian would be singular
+            hessian += np.tile(np.diag(hessian.diagonal().reshape(K, -1).mean(axis=0)), (K, K))
         step = np.linalg.solve(hessian, -gradient).reshape(theta.shape)
         step -= step.mean(axis=0) * (K > 1)
         gain, length, here = -gradient @ step.ravel(), 1.0, value(theta)
