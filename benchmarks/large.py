@@ -1,7 +1,6 @@
-"""Sparse data, a table larger than it is allowed to hold, Dask workers and a GPU: 100 strengths, leave-one-out."""
+"""Sparse data, a table larger than it is allowed to hold, and Dask workers: 100 strengths, leave-one-out."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -10,12 +9,9 @@ import time
 import tracemalloc
 from pathlib import Path
 
-os.environ["SCIPY_ARRAY_API"] = "1"  # scikit-learn needs this on a GPU, before SciPy is imported
-
 import numpy as np
 import pandas as pd
 import psutil
-import sklearn
 from commands import write_table
 from scipy import sparse
 from sklearn.linear_model import RidgeCV
@@ -26,13 +22,6 @@ from weightdecay import sweep_exact
 DECAYS = np.geomspace(1e-4, 1e2, 100)
 TABLE_BYTES = 4e9
 LONGEST = 45  # seconds, after which scikit-learn is stopped
-
-
-def against_scikit_learn(label, X, y, target):
-    ours, sweep = best_time(lambda: sweep_exact(X, y, decays=DECAYS, standardize=False))
-    peer, score = best_time(lambda: float(RidgeCV(len(y) * DECAYS).fit(X, y).best_score_))
-    np.testing.assert_allclose(sweep.valid_loss.min(), -score, rtol=1e-6)
-    row(label, f"{duration(ours)}, {ratio(peer, ours)} scikit-learn's {duration(peer)}", target)
 
 
 def sparse_case(label, n, p, density, target):
@@ -100,19 +89,6 @@ def workers(label):
     row("One worker, per chunk of 50,000 × 1,000", duration(measure(1, 200_000, p=1000)[0] / 4), "")
 
 
-def gpu():
-    import torch
-
-    if not torch.cuda.is_available():
-        row("GPU", "not run: no GPU", "15×, 2.5×")
-        return
-    for n, p, n_targets, target in ((1_000_000, 1_000, 1, "15×"), (20_000, 2_000, 1_000, "2.5×")):
-        X = torch.randn(n, p, dtype=torch.float64, device="cuda")
-        Y = X[:, :n_targets] + torch.randn_like(X[:, :n_targets])
-        with sklearn.config_context(array_api_dispatch=True):
-            against_scikit_learn(f"GPU, {n:,} × {p:,} × {n_targets:,}", X, Y.squeeze(1), target)
-
-
 if __name__ == "__main__":
     header("Work", "Result", "Target")
     if wanted(label := "A 4 GB CSV"):
@@ -120,7 +96,5 @@ if __name__ == "__main__":
     for n, p, density, target in ((3_000, 200_000, 0.001, "2×"), (200_000, 2_000, 0.01, "5×")):
         if wanted(label := f"Sparse {n:,} × {p:,}, {density:.1%} filled"):
             sparse_case(label, n, p, density, target)
-    if wanted("GPU"):
-        gpu()
     if wanted(label := "Dask, two one-thread workers"):  # last, as Dask leaves this process limited to one thread
         workers(label)

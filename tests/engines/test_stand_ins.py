@@ -41,10 +41,12 @@ assert "a replay" in check("generator")
 """
 
 CARDS = """
-import strict_tensors, numpy as np, pytest
+import itertools, strict_tensors, numpy as np, pytest, torch
 from scipy import sparse
 from weightdecay import sweep_exact, sweep_glm
+from weightdecay.engines.glm.fitting import objective
 
+torch.arange = lambda n, device, plain=torch.arange: plain(n).to(device)
 for shape in ((3000, 200), (50, 5000)):
     X = sparse.random_array(shape, density=0.01, format="csr", rng=np.random.default_rng(0))
     y = (X @ np.ones(shape[1])).round(1)
@@ -56,7 +58,7 @@ for shape in ((3000, 200), (50, 5000)):
     )
 X = np.random.default_rng(0).standard_normal((60, 70))
 cases = (3, X[:, 0] > 1, "logistic"), (3, X[:, :3].argmax(1), "logistic"), (70, X[:, 0] ** 2, "gamma")
-for width, y, family in cases:
+for (width, y, family), objective._LARGEST_ON_HOST in itertools.product(cases, (0, 1000)):
     for cv in ("loo", 3):
         options = dict(family=family, decays=[0.01, 1], cv=cv, sample_weight=np.arange(60) % 3)
         there, here = (sweep_glm(X[:, :width], y, device=device, **options) for device in ("cuda", None))

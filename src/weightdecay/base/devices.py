@@ -6,6 +6,7 @@ Rows may be any of the three. What summarizes them is always NumPy, and `like` s
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from weightdecay.base.errors import InputError, needs_extra
 
 Array = Any
 
+_SHARE_OF_CARD = 32  # for one array. Work on a chunk holds several
+_UNKNOWN_CARD_BYTES = 2**33
+
 
 def is_sparse(array: Array) -> bool:
     return hasattr(array, "tocsr")
@@ -21,6 +25,23 @@ def is_sparse(array: Array) -> bool:
 
 def is_tensor(array: Array) -> bool:
     return hasattr(array, "detach")
+
+
+def is_card(device: Any) -> bool:
+    return device is not None and device.type != "cpu"
+
+
+@cache
+def cells_at_once(card: Any) -> int:
+    """Of float64, in an array that is worked on. The more, the less time goes into starting kernels and copying."""
+    cuda = sys.modules["torch"].cuda
+    is_known = card.type == "cuda" and cuda.is_available()
+    return (cuda.get_device_properties(card).total_memory if is_known else _UNKNOWN_CARD_BYTES) // _SHARE_OF_CARD // 8
+
+
+def fits_easily(n_bytes: int, card: Any) -> bool:
+    cuda = sys.modules["torch"].cuda
+    return card.type == "cuda" and cuda.is_available() and n_bytes < cuda.mem_get_info(card)[0] / 4
 
 
 def namespace(array: Array) -> Any:
@@ -70,10 +91,28 @@ def positions(values: Array) -> Array:
     return values.long() if is_tensor(values) else values.astype(np.intp)
 
 
+def index_for(chosen: np.ndarray, array: Array) -> Array:
+    """A mask or positions, as an index for `array`."""
+    return sys.modules["torch"].from_numpy(chosen).to(array.device) if is_tensor(array) else chosen
+
+
 def eigh(matrix: np.ndarray, device: Any) -> tuple[np.ndarray, np.ndarray]:
     there = on_device(matrix.T, device)  # the same matrix, in the order that LAPACK reads
     values, vectors = namespace(there).linalg.eigh(there)
     return host(values), host(vectors)
+
+
+def generalized_eigh(matrix: np.ndarray, metric: np.ndarray, device: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Solves matrix·v = s·metric·v. With metric = L·Lᵀ, that is an ordinary problem for L⁻¹·matrix·L⁻ᵀ and Lᵀv."""
+    if device is None:
+        import scipy.linalg
+
+        return scipy.linalg.eigh(matrix, metric, check_finite=False)
+    linalg = sys.modules["torch"].linalg
+    lower = linalg.cholesky(on_device(metric, device))
+    half = linalg.solve_triangular(lower, on_device(matrix, device), upper=False)
+    values, vectors = linalg.eigh(linalg.solve_triangular(lower, half.T, upper=False))
+    return host(values), host(linalg.solve_triangular(lower.T, vectors, upper=True))
 
 
 def torch_device(device: Any) -> Any:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from weightdecay.base.devices import Array, empty_beside, host, is_tensor, like, namespace
+
 _LONG = 2**14  # cells
 
 
@@ -12,29 +14,31 @@ class Memory:
 
     With R the upper triangle of S·Yᵀ and D its diagonal, the two loops of L-BFGS become
     a = R⁻¹Sg,  r = H₀⁻¹(g - Yᵀa),  and then  r + SᵀR⁻ᵀ(Da - Yr)   (Byrd, Nocedal and Schnabel 1994).
+    S and Y lie where the gradients do, and the small matrices in the host's memory.
     """
 
-    def __init__(self, n_fits: int, size: int, length: int) -> None:
-        self._count, self._length = 0, length
-        self._S, self._Y = np.empty((n_fits, self._length, size)), np.empty((n_fits, self._length, size))
+    def __init__(self, points: Array, length: int) -> None:
+        """`points` is (fits, size)."""
+        (n_fits, size), self._count, self._length = points.shape, 0, length
+        self._S, self._Y = (empty_beside(points, (n_fits, length, size)) for _ in range(2))
         self._D = np.zeros((n_fits, self._length, 1))
         self._inverse = np.zeros((n_fits, self._length, self._length))  # R⁻¹, with zeros for a pair that is not in use
 
-    def solve(self, gradient: np.ndarray, precondition: Callable[..., np.ndarray]) -> np.ndarray:
+    def solve(self, gradient: Array, precondition: Callable[..., Array]) -> Array:
         """About H⁻¹g. `precondition` is given a vector, and the latest y and s·y to set its scale by."""
         used = min(self._count, self._length)
         if used == 0:
             return precondition(gradient, None)
         S, Y, D, inverse = self._S[:, :used], self._Y[:, :used], self._D[:, :used], self._inverse[:, :used, :used]
-        a = inverse @ (S @ gradient[:, :, None])
-        latest, remainder = (self._count - 1) % self._length, (a.mT @ Y)[:, 0]
-        np.subtract(gradient, remainder, out=remainder)
+        a = inverse @ host(S @ gradient[:, :, None])
+        latest, remainder = (self._count - 1) % self._length, (like(a.mT, Y) @ Y)[:, 0]
+        namespace(Y).subtract(gradient, remainder, out=remainder)
         r = precondition(remainder, (Y[:, latest], D[:, latest, 0]))
-        b = inverse.mT @ (D * a - Y @ r[:, :, None])
-        r += (b.mT @ S)[:, 0]
+        b = inverse.mT @ (D * a - host(Y @ r[:, :, None]))
+        r += (like(b.mT, S) @ S)[:, 0]
         return r
 
-    def add(self, step: np.ndarray, change: np.ndarray) -> None:
+    def add(self, step: Array, change: Array) -> None:
         """In place of the oldest pair. Dropping its row and column of R⁻¹ leaves the inverse of the rest of R.
 
         A pair that shows no curvature is never used.
@@ -44,7 +48,7 @@ class Memory:
         self._S[:, slot], self._Y[:, slot] = step, change
         inverse = self._inverse[:, :used, :used]
         inverse[:, slot] = inverse[:, :, slot] = 0
-        products = self._S[:, :used] @ change[:, :, None]
+        products = host(self._S[:, :used] @ change[:, :, None])
         own = products[:, slot]
         reciprocal = np.divide(1, own, out=np.zeros_like(own), where=own > 0)
         inverse[:, :, slot] = -(inverse @ products)[:, :, 0] * reciprocal
@@ -57,7 +61,7 @@ class Memory:
 
     def keep(self, kept: np.ndarray) -> None:
         self._D, self._inverse, used = self._D[kept], self._inverse[kept], min(self._count, self._length)
-        if self._S[0].size < _LONG:
+        if is_tensor(self._S) or self._S[0].size < _LONG:
             self._S, self._Y = self._S[kept], self._Y[kept]
             return
         for new, old in enumerate(kept.tolist()):  # in place, as a copy would take longer than an iteration

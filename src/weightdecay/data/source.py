@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.base.devices import Array, host, is_sparse, on_device
+from weightdecay.base.devices import Array, cells_at_once, fits_easily, host, is_card, is_sparse, is_tensor, on_device
 from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback, Progress
 from weightdecay.base.threads import in_threads, single_threaded_blas, threads_for
@@ -19,7 +19,6 @@ from weightdecay.data.sparse import row_view
 
 _PART_WORK = 10**10  # a thread's share between two looks at Ctrl-C
 _SPARSE_COST = 10  # of a filled cell, against a dense one
-_DEVICE_CHUNK_CELLS = 2**26
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +98,13 @@ class Job:
     rows: RowSet = Everything()  # noqa: RUF009  (immutable)
     cost: int | None = None  # multiply-adds for each row; by default those of a features × features summary
     as_stored: bool = False  # in place of float64
+    row_cells: int = 128  # that the work holds for each row beside its features, which limits a chunk on a card
+    is_for_cores: bool = False  # a card can do little of the work, so the cores share the rows as usual
+
+    def rows_at_once(self, part: Chunk, device: Any) -> int:
+        if not is_card(device) or is_sparse(part.X) or self.is_for_cores:
+            return self.chunk_rows
+        return cells_at_once(device) // (part.X.shape[1] + part.Y.shape[1] + self.row_cells)
 
 
 def combine(left: Any, right: Any) -> Any:
@@ -121,9 +127,7 @@ def run_on_part(jobs: Sequence[Job], device: Any, part: Chunk) -> tuple[Any, ...
         for job in jobs:
             total = None
             members = job.rows.within(part.index[0], part.index[-1] + 1) if len(part) else range(0)
-            on_card = device is not None and device.type != "cpu" and not is_sparse(part.X)
-            step = _DEVICE_CHUNK_CELLS // (part.X.shape[1] + part.Y.shape[1] + 128) if on_card else job.chunk_rows
-            for piece in slices(len(members), step):
+            for piece in slices(len(members), job.rows_at_once(part, device)):
                 chunk = part.members(members[piece])
                 if len(chunk) and job.as_stored:
                     total = combine(total, job.work(chunk))
@@ -199,6 +203,10 @@ class Source(ABC):
         """How many rows are known to be copies of another, after a first pass."""
         return 0
 
+    def for_many_passes(self) -> "Source":
+        """The same rows, on their card if they fit it."""
+        return self
+
     def gather(self, rows: RowSet, count: int) -> Chunk | None:
         """About `count` rows, all in memory."""
         require_memory(16 * count * self.n_features, f"Holding {count:,} rows of {self.n_features:,} features")
@@ -215,12 +223,12 @@ def run_in_memory(jobs: Sequence[Job], device: Any, data: Chunk, callback: Callb
         work = len(data) * (_row_cost(data.X) + 32) * (n_features + 32 + 8 * data.Y.shape[1])
         square_side = n_features / 2 if sparse else n_features  # SciPy's sparse products use one core
     is_short = threads_for(work) == 1 and work <= _PART_WORK
-    if is_short or (device is not None and not sparse):
+    if is_short or not (device is None or sparse or all(job.is_for_cores for job in jobs)):
         return run_on_part(jobs, device, data)
     threads = threads_for(work, square_side)
     n_waves = max(1, min(work // (threads * _PART_WORK), len(data) // (threads * 8192)))
     parts = list(slices(len(data), ceil_divide(len(data), threads * n_waves)))
-    return add_up(lambda rows: run_on_part(jobs, None, data.take(rows)), parts, threads, callback)
+    return add_up(lambda rows: run_on_part(jobs, device, data.take(rows)), parts, threads, callback)
 
 
 def _row_cost(X: Array) -> int:
@@ -257,6 +265,14 @@ class ArraySource(Source):
 
     def copies(self) -> int:
         return copies_in(self.data.X, self.data.Y, self.data.weights)
+
+    def for_many_passes(self) -> Source:
+        X = self.data.X
+        if self.is_sparse or not is_card(self.device) or (is_tensor(X) and X.device == self.device):
+            return self
+        if not fits_easily(8 * self.n_rows * self.n_features, self.device):
+            return self
+        return replace(self, data=replace(self.data, X=on_device(X, self.device)))
 
     def gather(self, rows: RowSet, count: int) -> Chunk | None:
         chunk = self.data.members(rows.within(0, self.n_rows))

@@ -192,4 +192,4 @@ def _below_zero(eta: Array) -> Array:
 
 def _cells_of(y: Array) -> tuple[slice, Array, Array]:
     """An index for each row's own class."""
-    return slice(None), positions(y), positions(like(np.arange(len(y)), y))
+    return slice(None), positions(y), namespace(y).arange(len(y), device=y.device)

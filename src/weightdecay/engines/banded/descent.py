@@ -46,7 +46,7 @@ def descend(
 
     active: np.ndarray = np.arange(len(theta))
     length: np.ndarray = np.ones(len(theta))
-    memory, is_done = Memory(len(theta), theta.shape[1], _REMEMBERED), np.zeros(len(theta), np.bool_)
+    memory, is_done = Memory(theta, _REMEMBERED), np.zeros(len(theta), np.bool_)
     value, gradient = evaluate(active, theta)
     for _ in range(most_passes):
         step = -memory.solve(gradient, precondition)

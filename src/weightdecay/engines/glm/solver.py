@@ -69,7 +69,7 @@ def solve(
         require_room_to_leave_out(source, family, n_strengths)
     reuse_freed_memory()
     with single_threaded_blas(), np.errstate(all="ignore"):  # the cores share the rows instead
-        solver = _Solver(source, scheme, family, options, callback, watcher, sample)
+        solver = _Solver(source.for_many_passes(), scheme, family, options, callback, watcher, sample)
         sweep = solver.sweep(grid.first_grid(solver.census, family, options) if decays is None else decays)
         while decays is None and (wider := grid.grown(sweep.decays, sweep.valid_loss, sweep.baseline_loss)) is not None:
             sweep = solver.sweep(wider)

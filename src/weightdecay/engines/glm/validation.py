@@ -50,7 +50,8 @@ def choose_folds(source: Source, family: Family, cv: Any, groups: Any, seed: int
     if groups is None and not (cv is None or isinstance(cv, Integral)):
         return make_folds(cv, source.n_rows, None, seed, y, X)
     keys, classes = np.zeros(source.n_rows, np.uint64), np.zeros(source.n_rows, np.int32)
-    for numbers, own_keys, targets in source.run([Job(_keys, _CHUNK_ROWS, cost=50 * source.row_cost)])[0] or ():
+    (found,) = source.run([Job(_keys, _CHUNK_ROWS, cost=50 * source.row_cost, is_for_cores=True)])
+    for numbers, own_keys, targets in found or ():
         keys[numbers] = own_keys
         if isinstance(family, Logistic):
             classes[numbers] = targets

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from weightdecay.base.devices import Array, empty_beside, host, is_sparse, like
+from weightdecay.base.devices import Array, empty_beside, host, index_for, is_sparse, like, namespace
 from weightdecay.data.scaling import Centre, Options, spread
 from weightdecay.data.sparse import subtract_sparse, times_sparse
 from weightdecay.engines.glm.fitting.census import Census
@@ -54,10 +54,10 @@ class Design:
             is_used &= training.variance > 0  # a constant's coefficient is 0 under any penalty
         return np.append(np.where(is_used, (scale * self.factor) ** 2, 1.0), 0.0)
 
-    def coefficients(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def coefficients(self, theta: Array) -> tuple[Array, Array]:
         """The coefficients and intercepts for rows that have been through `moved`."""
-        coef = theta[..., :-1] * self.factor
-        return coef, theta[..., -1] - coef[..., self._centred] @ self.shift[self._centred]
+        coef = theta[..., :-1] * like(self.factor, theta)
+        return coef, theta[..., -1] - coef[..., self._centred] @ like(self.shift[self._centred], theta)
 
     def in_units(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients and intercepts for rows as they were given."""
@@ -71,12 +71,13 @@ class Design:
             return subtract_sparse(X, Centre(self.origin, np.zeros_like(self.origin)))[0]
         return X - like(self.origin, X)
 
-    def gradient(self, products: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    def gradient(self, products: Array, totals: Array) -> Array:
         """slope·Z, from the slopes' `products` with the moved rows and their `totals`."""
-        gradient = np.empty((*totals.shape, len(self.factor) + 1))
-        np.multiply(products, self.factor, out=gradient[..., :-1])
-        centred = self._centred
-        gradient[..., centred] -= totals[..., None] * (self.shift[centred] * self.factor[centred])
+        gradient = empty_beside(totals, (*totals.shape, len(self.factor) + 1))
+        namespace(totals).multiply(products, like(self.factor, totals), out=gradient[..., :-1])
+        if len(centred := self._centred):
+            shifts = like(self.shift[centred] * self.factor[centred], totals)
+            gradient[..., index_for(centred, totals)] -= totals[..., None] * shifts
         gradient[..., -1] = totals * self.options.fit_intercept
         return gradient
 
@@ -116,7 +117,7 @@ def times(vectors: Array, X: Array) -> Array:
     return times_sparse(vectors, X) if is_sparse(X) else vectors @ X
 
 
-def linear_sums(X: Array, coef: np.ndarray, intercept: np.ndarray | None, offset: Array = 0.0) -> Array:
+def linear_sums(X: Array, coef: Array, intercept: Array, offset: Array = 0.0) -> Array:
     """η, (models, outputs, rows), for coefficients of shape (models, outputs, features)."""
     eta = times(like(coef.reshape(-1, coef.shape[-1]), X), X.T)
     if intercept is not None:

@@ -114,4 +114,6 @@ class Training:
 
 def _rough(objective: Objective, census: Census, has_basis: bool) -> Rough:
     shape = objective.design.penalty_shape(census)
-    return Rough.of(objective.rows(exact=True).gram(), shape, census.weight) if has_basis else Rough.diagonal(shape)
+    if not has_basis:
+        return Rough.diagonal(shape)
+    return Rough.of(objective.rows(exact=True).gram(), shape, census.weight, objective.source.device)

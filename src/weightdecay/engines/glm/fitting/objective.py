@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from weightdecay.base.devices import Array, host, is_card, is_tensor, like, on_device
 from weightdecay.base.threads import in_threads, threads_for
 from weightdecay.data.source import ArraySource, Source
 from weightdecay.engines.glm.fitting.design import Design
@@ -22,6 +23,8 @@ _STREAMED_CELL_COST = 400  # in multiply-adds, as all costs are
 _LARGEST_WHOLE = 1000
 _SQUAT = 3  # rows for each feature
 _CALL_COST = 10**7
+_CARD_SPEED, _CARD_CALL_COST = 500, 6 * 10**7  # against one core; and an iteration's kernels and copies
+_LARGEST_ON_HOST = 1000  # θ, beside rows on a device
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +46,12 @@ class Fits:
 
 
 class Point(NamedTuple):
-    """Where each fit stands."""
+    """Where each fit stands. θ and the gradient lie where `Objective.placed` puts them."""
 
-    theta: np.ndarray  # (fits, outputs, features + 1)
+    theta: Array  # (fits, outputs, features + 1)
     loss: np.ndarray  # without the penalty
     value: np.ndarray  # with it
-    gradient: np.ndarray
+    gradient: Array
     curvature: np.ndarray  # (fits, outputs): about the sum of ℓ″ over the rows
 
     def take(self, chosen: np.ndarray) -> "Point":
@@ -86,7 +89,19 @@ class Objective:
     def hessian_cells(self) -> int:
         return self.size**2 // self.n_blocks
 
-    def at(self, fits: Fits, theta: np.ndarray, exact: np.ndarray) -> Point:
+    @cached_property
+    def _has_device(self) -> bool:
+        return self.source.device is not None and not (self.is_streamed or self.source.is_sparse)
+
+    @cached_property
+    def is_on_card(self) -> bool:
+        return self._has_device and is_card(self.source.device)
+
+    def placed(self, theta: np.ndarray) -> Array:
+        """A large θ joins the rows on their device, or the optimizer's own sums would take longer than the passes."""
+        return on_device(theta, self.source.device) if self._has_device and self.size > _LARGEST_ON_HOST else theta
+
+    def at(self, fits: Fits, theta: Array, exact: np.ndarray) -> Point:
         """`exact` marks the fits that need float64."""
         if self._interrupted.is_set():
             raise CancelledError
@@ -98,12 +113,12 @@ class Objective:
                 some = np.flatnonzero(exact == precision)
                 found = self.rows(precision).descent(theta[some], self._members(fits, some))
                 loss[some], gradient[some], curvature[some] = found
-        distance = theta if fits.pull is None else theta - fits.pull
-        push = fits.penalty * distance
+        distance = theta if fits.pull is None else theta - like(fits.pull, theta)
+        push = like(fits.penalty, theta) * distance
         gradient += push
         return Point(theta, loss, loss + dot(push, distance) / 2, gradient, curvature)
 
-    def hessians(self, fits: Fits, theta: np.ndarray, exact: bool) -> np.ndarray:
+    def hessians(self, fits: Fits, theta: Array, exact: bool) -> np.ndarray:
         return self.rows(exact).hessians(theta, self._members(fits), self.n_blocks)
 
     def _members(self, fits: Fits, some: Any = slice(None)) -> Membership:
@@ -117,13 +132,17 @@ class Objective:
         per_output = (
             self.source.n_rows * (2 * self.source.row_cost + LOSS_COST) + 4 * LOSS_COST * self.source.n_features
         )
-        return self.family.n_outputs * per_output
+        return self.family.n_outputs * per_output // self._speed + 1
+
+    @property
+    def _speed(self) -> int:
+        return _CARD_SPEED if self.is_on_card else 1
 
     @cached_property
     def hessian_cost(self) -> int:
         """For one fit, with its inverse."""
         side = self.size // self.n_blocks
-        forming = self.source.n_rows * self.size * (side // 2 + CELL_COST) + self.gradient_cost
+        forming = self.source.n_rows * self.size * (side // 2 + CELL_COST) // self._speed + self.gradient_cost
         return 2 * forming + self.n_blocks * (8 * side**3 + _CALL_COST // 3)
 
     @property
@@ -146,15 +165,17 @@ class Objective:
     def pass_cost(self) -> int:
         """What a pass costs however few the fits are."""
         cell_cost = _STREAMED_CELL_COST if self.is_streamed else CELL_COST
-        return _CALL_COST + self.source.n_rows * self.source.row_cost * cell_cost
+        reading = self.source.n_rows * self.source.row_cost * cell_cost
+        return (_CARD_CALL_COST if self.is_on_card else _CALL_COST) + reading // self._speed
 
 
-def dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def dot(left: Array, right: Array) -> np.ndarray:
     """For each fit."""
-    return np.vecdot(left.reshape(len(left), -1), right.reshape(len(right), -1))
+    left, right = left.reshape(len(left), -1), right.reshape(len(right), -1)
+    return host((left * right).sum(axis=1)) if is_tensor(left) else np.vecdot(left, right)
 
 
-def largest(values: np.ndarray) -> np.ndarray:
+def largest(values: Array) -> np.ndarray:
     """The largest size among each fit's."""
     flat = values.reshape(len(values), -1)
-    return np.maximum(flat.max(axis=1), -flat.min(axis=1))
+    return host(flat.abs().amax(axis=1)) if is_tensor(flat) else np.maximum(flat.max(axis=1), -flat.min(axis=1))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.base.devices import Array, empty_beside, host, is_sparse, like, namespace
+from weightdecay.base.devices import Array, empty_beside, host, index_for, is_sparse, is_tensor, like, namespace
 from weightdecay.base.machine import has_memory
 from weightdecay.data.arrays import slices
 from weightdecay.data.rowsets import Everything, Span
@@ -38,17 +38,20 @@ class Membership:
 
     def weights(self, chunk: Chunk, dtype: Any) -> Array:
         """Each fit's weight on each row, or None if all are 1."""
-        weights = None if chunk.weights is None else chunk.weights[None].astype(dtype, copy=False)
+        X = chunk.X
+        weights = None if chunk.weights is None else like(chunk.weights[None].astype(dtype, copy=False), X)
         if self.uses is not None:
-            uses = self.uses[:, chunk.places].astype(dtype)
+            uses = self.uses[:, chunk.places]
+            uses = like(uses, X) if is_tensor(X) else uses.astype(dtype)
             weights = (uses if weights is None else uses * weights)[self.sets]
         elif self.left_out is not None:
             numbers = chunk.numbers
-            weights = np.tile(np.ones(len(chunk), dtype) if weights is None else weights, (len(self.left_out), 1))
+            weights = like(np.ones(len(chunk), dtype), X) if weights is None else weights
+            weights = namespace(X).tile(weights, (len(self.left_out), 1))
             places = numbers.searchsorted(self.left_out).clip(max=len(chunk) - 1)
             fits = np.flatnonzero(numbers[places] == self.left_out)
-            weights[fits, places[fits]] = 0
-        return None if weights is None else like(weights, chunk.X)
+            weights[index_for(fits, X), index_for(places[fits], X)] = 0
+        return weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,7 @@ class Rows:
         is_held = isinstance(self.design, Standardized) and isinstance(self.source, ArraySource)
         return self.source.data.X if is_held else None  # type: ignore[attr-defined]
 
-    def descent(self, theta: np.ndarray, members: Membership) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def descent(self, theta: Array, members: Membership) -> tuple[np.ndarray, Array, np.ndarray]:
         """Each fit's loss, gradient and rough curvature, without the penalty."""
         source, n_sums = self.source, theta.shape[0] * theta.shape[1]
         chunk_cells = _CHUNK_BYTES // np.dtype(self.dtype).itemsize
@@ -92,33 +95,37 @@ class Rows:
         if source.is_sparse:
             chunk_rows = _SPARSE_CHUNK_CELLS // n_sums
         cost = n_sums * (2 * source.row_cost + LOSS_COST)
-        loss, products, totals, curvature = self._run(self._models(theta, members).descent, members, chunk_rows, cost)
+        work = self._models(theta, members).descent
+        loss, products, totals, curvature = self._run(work, members, chunk_rows, cost, row_cells=n_sums)
         return loss, self.design.gradient(products.reshape(*theta.shape[:2], -1), totals), curvature
 
-    def hessians(self, theta: np.ndarray, members: Membership, n_blocks: int) -> np.ndarray:
+    def hessians(self, theta: Array, members: Membership, n_blocks: int) -> np.ndarray:
         """Without the penalty, (fits, blocks, side, side): whole, or the block of each output."""
-        size = theta[0].size
+        size, n_sums = theta.shape[1] * theta.shape[2], theta.shape[0] * theta.shape[1]
         side = size // n_blocks
-        chunk_rows = max(_HESSIAN_CELLS // max(side, 4 * theta.shape[0] * theta.shape[1]), 4 * side)
+        chunk_rows = max(_HESSIAN_CELLS // max(side, 4 * n_sums), 4 * side)
         cost = len(theta) * size * (side // 2 + CELL_COST)
-        return self._run(partial(self._models(theta, members).hessians, n_blocks), members, chunk_rows, cost)
+        work = partial(self._models(theta, members).hessians, n_blocks)
+        return self._run(work, members, chunk_rows, cost, row_cells=side + 2 * n_sums)
 
     def gram(self) -> np.ndarray:
         """ZᵀWZ."""
         width = self.source.n_features + 1
         chunk_rows, cost = max(_HESSIAN_CELLS // width, 4 * width), width * (width // 2 + CELL_COST)
-        return self._run(partial(_gram, self.design), Membership(), chunk_rows, cost)
+        return self._run(partial(_gram, self.design), Membership(), chunk_rows, cost, row_cells=0)
 
-    def _models(self, theta: np.ndarray, members: Membership) -> "_Models":
+    def _models(self, theta: Array, members: Membership) -> "_Models":
         coef, intercept = self.design.coefficients(theta)
-        return _Models(self.family, self.design, coef.astype(self.dtype, copy=False), intercept, members)
+        coef = coef if is_tensor(coef) else coef.astype(self.dtype, copy=False)
+        return _Models(self.family, self.design, coef, intercept, members, self.dtype)
 
-    def _run(self, work: Any, members: Membership, chunk_rows: int, cost: int) -> Any:
+    def _run(self, work: Any, members: Membership, chunk_rows: int, cost: int, row_cells: int) -> Any:
         # A source that can't keep its rows in order refuses a job that picks them by position.
         by_position = members.uses is not None or members.left_out is not None
         rows: Any = Span(0, self.source.n_rows) if by_position else Everything()
         cost += CELL_COST * self.source.row_cost
-        job = Job(work, max(chunk_rows, _LEAST_ROWS), rows, cost, as_stored=self.dtype == np.float32)
+        as_stored = self.dtype == np.float32
+        job = Job(work, max(chunk_rows, _LEAST_ROWS), rows, cost, as_stored, row_cells)
         return self.source.run([job])[0]
 
 
@@ -132,24 +139,28 @@ class _Models:
 
     family: Likelihood
     design: Design | Standardized
-    coef: np.ndarray
-    intercept: np.ndarray | None
+    coef: Array
+    intercept: Array
     members: Membership
+    dtype: Any
 
-    def descent(self, chunk: Chunk) -> tuple[np.ndarray | None, ...]:
+    def descent(self, chunk: Chunk) -> tuple[Array, ...]:
         X, Y = self.design.moved(chunk.X), like(chunk.Y, chunk.X)
         eta = linear_sums(X, self.coef, self.intercept, offsets(Y))
-        loss, slope, curvature = self.family.descent(Y[:, 0], eta, self.members.weights(chunk, self.coef.dtype))
-        totals = None if self.intercept is None else _doubles(slope.sum(axis=-1))
+        loss, slope, curvature = self.family.descent(Y[:, 0], eta, self.members.weights(chunk, self.dtype))
+        totals = None if self.intercept is None else self._beside_coef(slope.sum(axis=-1))
         products = times(slope.reshape(-1, len(chunk)), X)
-        return _doubles(loss), products if is_sparse(X) else _doubles(products), totals, _doubles(curvature)
+        return _doubles(loss), products if is_sparse(X) else self._beside_coef(products), totals, _doubles(curvature)
+
+    def _beside_coef(self, values: Array) -> Array:
+        return values if is_tensor(self.coef) else _doubles(values)
 
     def hessians(self, n_blocks: int, chunk: Chunk) -> np.ndarray:
         Y = like(chunk.Y, chunk.X)
         terms = self.family.terms(
             Y[:, 0], linear_sums(self.design.moved(chunk.X), self.coef, self.intercept, offsets(Y))
         )
-        Z, weights = self.design.columns(chunk.X), self.members.weights(chunk, self.coef.dtype)
+        Z, weights = self.design.columns(chunk.X), self.members.weights(chunk, self.dtype)
         root_weights = 1.0 if weights is None else namespace(Z).sqrt(weights)[:, None]
         blocks = _outer_products(Z, (namespace(Z).sqrt(terms.curvature) * root_weights)[:, :, None])
         if n_blocks == blocks.shape[1]:

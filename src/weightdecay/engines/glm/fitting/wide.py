@@ -12,7 +12,7 @@ import numpy as np
 from weightdecay.base.devices import eigh, host
 from weightdecay.data.arrays import Layout
 from weightdecay.data.scaling import Options, shares
-from weightdecay.data.source import ArraySource, Chunk
+from weightdecay.data.source import ArraySource, Chunk, Source
 from weightdecay.data.wide import Columns, row_products
 from weightdecay.engines.glm.fitting.census import Census
 
@@ -23,7 +23,7 @@ _EPSILON = 2.0**-52
 
 @dataclass(frozen=True, eq=False)
 class Components:
-    source: ArraySource  # the components, and then the dominant columns as they are
+    source: Source  # the components, and then the dominant columns as they are
     columns: Columns
     dual: np.ndarray  # W^½·U/√s
     dominant: np.ndarray
@@ -48,7 +48,8 @@ class Components:
         # A column of zeros is there in case no other is.
         Z = np.hstack([np.zeros((len(rows), 1)), kernel @ dual, host(rows.X[:, dominant])])
         narrow = Chunk(Z, rows.Y, rows.weights, range(len(rows)))
-        return Components(ArraySource.of(narrow, Layout(None, None, True), device), columns, dual, dominant)
+        source = ArraySource.of(narrow, Layout(None, None, True), device).for_many_passes()
+        return Components(source, columns, dual, dominant)
 
     def widened(self, coef: np.ndarray, intercept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Models of the narrow rows as models of the given ones."""

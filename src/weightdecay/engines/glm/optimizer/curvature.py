@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from weightdecay.base.devices import Array, generalized_eigh, is_tensor, like, namespace
 from weightdecay.base.threads import shared_product
-from weightdecay.engines.glm.fitting.objective import Fits, Objective
+from weightdecay.engines.glm.fitting.objective import Fits, Objective, dot
 
 _FLOOR = 1e-13  # of a diagonal entry: what rounding may have taken from it
 MOST_INFLATION = 5e4
@@ -20,19 +21,17 @@ class Rough:
     One basis makes both parts diagonal, so it serves every strength, fold and class.
     """
 
-    basis: np.ndarray | None  # None stands for the features themselves, with what lies off the diagonal ignored
-    gram: np.ndarray  # the diagonal of ZᵀWZ/ΣW in that basis
-    shape: np.ndarray  # and of the penalty's shape
+    basis: Array  # None stands for the features themselves, with what lies off the diagonal ignored
+    gram: Array  # the diagonal of ZᵀWZ/ΣW in that basis
+    shape: Array  # and of the penalty's shape
 
     @staticmethod
-    def of(gram: np.ndarray, shape: np.ndarray, weight: float) -> "Rough":
+    def of(gram: np.ndarray, shape: np.ndarray, weight: float, device: Any) -> "Rough":
         """The basis solves gram·v = s·(gram + shape)·v, which stays accurate when the columns' scales differ."""
-        from scipy.linalg import eigh
-
         gram = gram / weight
         both = gram + np.diag(shape / np.median(shape[:-1]) + _FLOOR)
         sizes = np.sqrt(both.diagonal())
-        values, basis = eigh(gram / sizes / sizes[:, None], both / sizes / sizes[:, None], check_finite=False)
+        values, basis = generalized_eigh(gram / sizes / sizes[:, None], both / sizes / sizes[:, None], device)
         basis /= sizes[:, None]
         return Rough(basis, np.maximum(values, _FLOOR), shape @ basis**2)
 
@@ -40,17 +39,22 @@ class Rough:
     def diagonal(shape: np.ndarray) -> "Rough":
         return Rough(None, np.ones(1), shape)
 
-    def solve(self, vectors: np.ndarray, fits: Fits, curvature: np.ndarray, secant: Any) -> np.ndarray:
+    def beside(self, vectors: Array) -> "Rough":
+        return Rough(*(None if each is None else like(each, vectors) for each in vars(self).values()))
+
+    def solve(self, vectors: Array, fits: Fits, curvature: np.ndarray, secant: Any) -> Array:
         """`vectors` is (fits, size), and `curvature` (fits, outputs) is summed over the rows.
 
         With a `secant` (y, s·y), the result is scaled to be right along it, as is usual in L-BFGS.
         """
         curvature = np.maximum(curvature, _LEAST_CURVATURE * curvature.max(axis=1, keepdims=True) + 1e-300)
-        diagonal = (curvature[:, :, None] * self.gram + fits.alphas[:, None, None] * self.shape).reshape(vectors.shape)
+        penalty = like(fits.alphas[:, None, None], vectors) * self.shape
+        diagonal = (like(curvature[:, :, None], vectors) * self.gram + penalty).reshape(vectors.shape)
         result = _times(_stretched(vectors, fits), self.basis) / diagonal
         if secant is not None:
             change = _times(_stretched(secant[0], fits), self.basis)
-            result *= secant_scale(secant[1], np.vecdot(change, np.divide(change, diagonal, out=diagonal)))
+            assumed = dot(change, namespace(change).divide(change, diagonal, out=diagonal))
+            result *= like(secant_scale(secant[1], assumed), result)
         return _stretched(_times(result, None if self.basis is None else self.basis.T), fits)
 
 
@@ -58,16 +62,20 @@ def secant_scale(real: np.ndarray, assumed: np.ndarray) -> np.ndarray:
     return np.where(real > 0, real / assumed, 1)[:, None]
 
 
-def _stretched(vectors: np.ndarray, fits: Fits) -> np.ndarray:
+def _stretched(vectors: Array, fits: Fits) -> Array:
     """A fold that lacks a sparse column's one large cell has a far smaller spread there, and so less curvature."""
     if fits.stretch is None:
         return vectors
-    return (vectors.reshape(len(vectors), -1, fits.stretch.shape[-1]) * fits.stretch).reshape(vectors.shape)
+    by_output = vectors.reshape(len(vectors), -1, fits.stretch.shape[-1])
+    return (by_output * like(fits.stretch, vectors)).reshape(vectors.shape)
 
 
-def _times(vectors: np.ndarray, basis: np.ndarray | None) -> np.ndarray:
+def _times(vectors: Array, basis: Array) -> Array:
     """Each output's part of each vector."""
-    return vectors if basis is None else shared_product(vectors.reshape(-1, len(basis)), basis).reshape(vectors.shape)
+    if basis is None:
+        return vectors
+    rows = vectors.reshape(-1, len(basis))
+    return (rows @ basis if is_tensor(rows) else shared_product(rows, basis)).reshape(vectors.shape)
 
 
 def inverses(hessians: np.ndarray, penalties: np.ndarray) -> np.ndarray:
@@ -104,9 +112,7 @@ def _invert(matrix: np.ndarray) -> None:
     matrix[:] = np.diag(1 / np.nan_to_num(diagonal))
 
 
-def hessians_at(
-    objective: Objective, fits: Fits, theta: np.ndarray, exact: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
+def hessians_at(objective: Objective, fits: Fits, theta: Array, exact: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Each fit's Hessian without the penalty, and its inverse with it. float32 will do unless columns are collinear."""
     hessians = objective.hessians(fits, theta, exact)
     found = inverses(hessians, fits.penalty)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from weightdecay.base.devices import Array, host, index_for, like
 from weightdecay.base.errors import InputError
 from weightdecay.base.secants import Memory
 from weightdecay.engines.glm.fitting.objective import Fits, Objective, Point, dot, largest
@@ -32,7 +33,7 @@ class Standing(NamedTuple):
     numbers: np.ndarray  # their places in the batch
     fits: Fits
     here: Point
-    step: np.ndarray  # to where each thinks its optimum is
+    step: Array  # to where each thinks its optimum is
     gain: np.ndarray  # twice what it expects of that step: the squared Newton decrement
     is_newton: np.ndarray  # the step comes from its own Hessian at this point
 
@@ -104,8 +105,9 @@ def minimize(
 ) -> Optimum:
     """`precise` marks the fits that must end in float64, and `exact` those that need it from the start."""
     found = Optimum(np.empty_like(start), np.empty(len(fits)), np.zeros(len(fits), np.intp))
-    history = 10 if objective.gradient_cost > 10_000 * objective.size else 4  # pairs: more, where they cost little
-    memory = Memory(len(fits), objective.size, history)
+    start = objective.placed(start)
+    are_pairs_cheap = objective.is_on_card or objective.gradient_cost > 10_000 * objective.size
+    memory = Memory(start.reshape(len(fits), -1), 10 if are_pairs_cheap else 4)
     progress = _Progress.start(np.full(len(fits), precise), np.full(len(fits), objective.quick is None) | exact)
     here = objective.at(fits, start, progress.is_exact)
     if objective.quick is not None and not np.isfinite(here.value.sum() + here.gradient.sum()):
@@ -125,7 +127,7 @@ def minimize(
         seems_close = is_close(Standing(progress.numbers, fits, here, step, gain, preconditioner.is_own))
         if (done := progress.is_done(seems_close)).any():
             finished = progress.numbers[done]
-            found.theta[finished] = here.theta[done] + step[done]
+            found.theta[finished] = host(here.theta[done] + step[done])
             found.loss[finished], found.iterations[finished] = here.loss[done], iteration
             if done.all():
                 return found
@@ -144,9 +146,9 @@ def minimize(
 
 
 def _advance(
-    evaluate: Callable[[np.ndarray], Point],
+    evaluate: Callable[[Array], Point],
     here: Point,
-    step: np.ndarray,
+    step: Array,
     gain: np.ndarray,
     length: np.ndarray,
     switching: np.ndarray,
@@ -159,9 +161,9 @@ def _advance(
     size = largest(step)
     length = np.minimum(length, _LONGEST_STEP * (1 + largest(here.theta)) / np.maximum(size, 1e-300))
     if (length < 1).any():
-        step *= length[:, None, None]
+        step *= like(length[:, None, None], step)
     is_short = length * size < _SHORT_STEP
-    step[switching & ~is_short] = 0
+    _clear(step, switching & ~is_short)
     there = evaluate(here.theta + step)
 
     # The objective is convex, so it has fallen all the way if it is still falling.
@@ -170,13 +172,18 @@ def _advance(
     accepted = np.isfinite(rise + slope) & ((rise <= -_ENOUGH_DECREASE * expected) | (slope <= tolerated_slope))
     accepted |= switching
     change = there.gradient - here.gradient
-    change[~accepted | switching] = 0
+    _clear(change, ~accepted | switching)
     memory.add(step.reshape(len(step), -1), change.reshape(len(step), -1))
 
     longer = np.where(switching, 1, np.clip(3 * length, 0.1, 1))
     if accepted.all():
         return there, longer
     for new, old in zip(there, here, strict=True):
-        new[~accepted] = old[~accepted]
+        new[index_for(~accepted, new)] = old[~accepted]
     lowest = expected / (2 * (rise + expected))  # of the parabola through what is known
     return there, np.where(accepted, longer, length * np.nan_to_num(lowest).clip(0.1, 0.5))
+
+
+def _clear(values: Array, fits: np.ndarray) -> None:
+    if fits.any():
+        values[index_for(fits, values)] = 0

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from weightdecay.base.devices import Array, host, index_for, is_tensor, like
 from weightdecay.engines.glm.fitting.objective import Fits, Objective, Point
 from weightdecay.engines.glm.optimizer.curvature import Rough, hessians_at, secant_scale
 
@@ -124,25 +125,33 @@ class Preconditioner:
         held = len(np.unique(self._slots[self._slots != _NONE]))
         return np.concatenate([leaders[has_one], leaders[~has_one][: max(room - held, 0)]])[:room]
 
-    def solve(self, vectors: np.ndarray, secant: Any, fits: Fits, here: Point) -> np.ndarray:
+    def solve(self, vectors: Array, secant: Any, fits: Fits, here: Point) -> Array:
         """About H⁻¹v, for `vectors` of shape (fits, size)."""
         shape, is_rough = here.theta.shape, self._slots == _NONE
+        if is_tensor(vectors) and not is_tensor(self._rough.gram):
+            self._rough = self._rough.beside(vectors)
         if is_rough.all():
             result = self._rough.solve(vectors, fits, here.curvature, secant)
         else:
-            if secant is None or self._objective.n_blocks == 1:
-                result = self._by_inverses(vectors, self._slots)
-            else:  # both at once, since reading the blocks takes the time
-                result, along = np.split(self._by_inverses(np.vstack([vectors, secant[0]]), np.tile(self._slots, 2)), 2)
-                result *= secant_scale(secant[1], np.vecdot(secant[0], along))
+            result = like(self._by_hessians(host(vectors), secant), vectors)
             if len(some := np.flatnonzero(is_rough)):
                 secant = None if secant is None else [each[some] for each in secant]
-                result[some] = self._rough.solve(vectors[some], fits[some], here.curvature[some], secant)
+                roughly = self._rough.solve(vectors[some], fits[some], here.curvature[some], secant)
+                result[index_for(some, result)] = roughly
         if self._downdate is not None:
-            result += self._downdate.times(vectors)
+            result += like(self._downdate.times(host(vectors)), vectors)
         if shape[1] > 1:  # the classes' weights add up to 0 at the optimum, so they are kept that way
             by_class = result.reshape(shape)
             by_class -= by_class.mean(axis=1, keepdims=True)
+        return result
+
+    def _by_hessians(self, vectors: np.ndarray, secant: Any) -> np.ndarray:
+        if secant is None or self._objective.n_blocks == 1:
+            return self._by_inverses(vectors, self._slots)
+        change = host(secant[0])
+        # Both at once, since reading the blocks takes the time.
+        result, along = np.split(self._by_inverses(np.vstack([vectors, change]), np.tile(self._slots, 2)), 2)
+        result *= secant_scale(secant[1], np.vecdot(change, along))
         return result
 
     def _by_inverses(self, vectors: np.ndarray, slots: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from weightdecay.base.devices import like
 from weightdecay.data.source import Source
 from weightdecay.engines.glm.fitting.objective import largest
 from weightdecay.engines.glm.fitting.passes import LOSS_COST
@@ -31,11 +32,11 @@ def has_converged(tolerances: np.ndarray, standing: Standing) -> np.ndarray:
     if not is_close.any():
         return is_close
     theta, step, tolerance = theta[is_close], standing.step[is_close], tolerance[is_close]
-    natural_size = np.abs(theta)
-    natural_size += largest(theta[..., :-1]).clip(1e-290, 1)[:, None, None]
+    natural_size = abs(theta)
+    natural_size += like(largest(theta[..., :-1]).clip(1e-290, 1)[:, None, None], theta)
     natural_size[..., -1] += 1
     estimate = largest(step / natural_size)
-    left = standing.here.gradient[is_close, :, :-1] / standing.fits.penalty[is_close, :, :-1]
+    left = standing.here.gradient[is_close, :, :-1] / like(standing.fits.penalty[is_close, :, :-1], theta)
     bound = largest(left / natural_size[..., :-1])
     is_sure = standing.is_newton[is_close] | (bound <= _SURE_WITHIN * tolerance)
     is_close[is_close] = (estimate <= tolerance) & is_sure

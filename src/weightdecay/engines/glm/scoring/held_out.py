@@ -39,4 +39,5 @@ def scoring_job(source: Source, rows: RowSet, models: Models, training: Census, 
     """It gives the scorecard, and for each class the rows that were left out because training had none of it."""
     n_sums = models.intercept.size
     chunk_rows = max((_SPARSE_CHUNK_CELLS if source.is_sparse else _CHUNK_CELLS) // n_sums, 1024)
-    return Job(_Scorer(models, training, grader), chunk_rows, rows, n_sums * (source.row_cost + GRADING_COST))
+    cost = n_sums * (source.row_cost + GRADING_COST)
+    return Job(_Scorer(models, training, grader), chunk_rows, rows, cost, is_for_cores=True)

@@ -52,7 +52,7 @@ def leave_one_out(
     n_sums = len(alphas) * family.n_outputs
     cost = len(places) * objective.size**2 + n_sums * (objective.source.n_features + GRADING_COST)
     chunk_rows = max(_CHUNK_CELLS // max(n_sums * family.n_outputs, objective.size // 4), 256)
-    ((trusted, found),) = objective.source.run([Job(step, chunk_rows, cost=cost)])
+    ((trusted, found),) = objective.source.run([Job(step, chunk_rows, cost=cost, is_for_cores=True)])
     if found is None:
         return trusted, 0
 

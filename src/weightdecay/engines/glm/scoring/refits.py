@@ -113,9 +113,10 @@ class _Rule:
             self._doubt[np.abs(fall - self._expected_fall) < _PARABOLIC * self._expected_fall] = 1
         numbers = standing.numbers
         rows = self._rows if len(numbers) == len(self._rows) else self._rows.take(numbers)
-        left = np.maximum(np.sqrt(np.abs(self._reach[numbers] * standing.gain)), largest(_sums(standing.step, rows.X)))
+        next_move = largest(_sums(host(standing.step), rows.X))
+        left = np.maximum(np.sqrt(np.abs(self._reach[numbers] * standing.gain)), next_move)
         left *= np.minimum(self._doubt[numbers], np.where(standing.is_newton, _MOST_DOUBT, np.inf))
-        loss, slope, curvature, _ = _own_terms(self._family, rows, standing.here.theta)
+        loss, slope, curvature, _ = _own_terms(self._family, rows, host(standing.here.theta))
         error = left * (np.abs(slope[0]).max(axis=0) + 3 * left * curvature[0].max(axis=0))
         return (left < 0.5) & (error <= _TOLERANCE * loss[0] + self._allowance[numbers])
 

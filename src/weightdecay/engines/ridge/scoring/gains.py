@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightdecay.base.devices import Array, is_tensor, like, namespace
+from weightdecay.base.devices import Array, cells_at_once, is_card, is_tensor, like, namespace
 from weightdecay.data.arrays import slices
 from weightdecay.engines.ridge.spectrum import WORTH_COMPRESSING, few_curves
 
 _PRODUCT_ROWS = 256
 BLOCK_CELLS = 2**18  # on smaller blocks, threads spend their time passing the GIL around
-_DEVICE_BLOCK_CELLS = 2**26
 
 Blocks = Iterator[tuple[slice, Array]]
 
@@ -39,7 +38,7 @@ class Gains:
         narrow, z = like(self.narrow.T, Q), like(z.T, Q)
         wide = None if self.wide is None else like(self.wide.T, Q)
         base = base if is_tensor(base) else np.ascontiguousarray(base)
-        cells = _DEVICE_BLOCK_CELLS if is_tensor(Q) and Q.device.type != "cpu" else BLOCK_CELLS
+        cells = cells_at_once(Q.device) if is_tensor(Q) and is_card(Q.device) else BLOCK_CELLS
         inner = max(1, cells // (n_rows * (n_curves if wide is None else len(wide))))
         for group in slices(len(z), max(min(inner, cells // (rank * n_curves + 1)), _PRODUCT_ROWS // n_curves)):
             count = group.stop - group.start
