@@ -17,6 +17,7 @@ from weightdecay.engines.nets.copies.copying import Weights, copy_model, set_tra
 from weightdecay.engines.nets.copies.decaying import decay_step
 from weightdecay.engines.nets.copies.single import Setup
 from weightdecay.engines.nets.copies.watching import SyncWatcher
+from weightdecay.engines.nets.randomness import Randomness
 from weightdecay.results.points import Point, rates_and_decays
 
 _EAGER_STEPS = 3  # before a capture, so that the optimizer's state and the libraries' workspaces exist
@@ -193,7 +194,8 @@ class Graphed(Stacked):
         """Replay the step, undo it, and take it as usual. Whatever the graph has frozen shows in the gradients."""
         changed = tensors_in([*self.tensors.values(), *self._optimizer.state.values()])
         before = [tensor.detach().clone() for tensor in changed]
-        self._graph.replay()
+        with Randomness(self._inputs[0].device, []).borrowed():  # so that dropout draws the same twice
+            self._graph.replay()
         replayed = self._gradients()
         for tensor, was in zip(changed, before, strict=True):
             tensor.detach().copy_(was)
