@@ -1,6 +1,7 @@
 """`sweep_torch` at 32 strengths against a plain loop of fused AdamW runs. It uses a GPU if there is one.
 
-Both sides evaluate once, at the end, on the training and held-out rows.
+Both sides evaluate once, at the end, on the training and held-out rows. On a GPU the loops train ten times as
+long, so only the first and the last of their 32 equal runs are timed, and the time is scaled.
 """
 
 from copy import deepcopy
@@ -16,6 +17,7 @@ from weightdecay import param_groups, sweep_torch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DECAYS, LR = np.geomspace(1e-3, 1, 32), 1e-3
+TIMED, BUDGET = ([0, 31], 3) if DEVICE == "cuda" else (list(range(32)), 8)
 
 
 def mlp(*sizes):
@@ -78,14 +80,16 @@ def compare(label, make, shape, batch_size, epochs):
     options = {"loss": F.cross_entropy, "decays": DECAYS, "lr": LR, "batch_size": batch_size}
     sweep_torch(model, train, epochs=1, **options)
     ours, sweep = best_time(
-        lambda: sweep_torch(model, train, valid=valid, epochs=epochs, eval_every=epochs, **options), 8
+        lambda: sweep_torch(model, train, valid=valid, epochs=epochs, eval_every=epochs, **options), BUDGET
     )
     cells = []
     for graphed in (False, True)[: 1 + (DEVICE == "cuda")]:
-        peer, losses = best_time(
-            lambda g=graphed: [one_run(model, train, valid, d, batch_size, epochs, g) for d in DECAYS], 8
+        one_run(model, train, valid, 1, batch_size, 1, graphed)
+        seconds, losses = best_time(
+            lambda g=graphed: [one_run(model, train, valid, d, batch_size, epochs, g) for d in DECAYS[TIMED]], BUDGET
         )
-        np.testing.assert_allclose(sweep.valid_loss, np.array(losses)[:, 1], rtol=0.1)  # float32 runs drift apart
+        peer = seconds * len(DECAYS) / len(TIMED)
+        np.testing.assert_allclose(sweep.valid_loss[TIMED], np.array(losses)[:, 1], rtol=0.1)  # float32 runs drift
         cells += [duration(peer), ratio(peer, ours)]
     row(f"{label}, {batch_size}", sweep.settings["strategy"], duration(ours), *cells)
 

@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 from oracles import houses
 
-from weightdecay import LogisticRegressionCV, RidgeCV, fit_table, sweep_exact, sweep_glm, sweep_sgd
+from weightdecay import LogisticRegressionCV, RidgeClassifierCV, RidgeCV, fit_table, sweep_exact, sweep_glm, sweep_sgd
 from weightdecay.data import source
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -24,12 +24,13 @@ def features(n, p):
 
 def assert_same(found, expected, rtol):
     for name in ("decays", "train_loss", "valid_loss", "valid_se", "baseline_loss"):
-        assert_allclose(getattr(found, name), getattr(expected, name), rtol=rtol, atol=1e-12, err_msg=name)
+        atol = 1e-7 if name == "valid_se" else 1e-12  # the root of a difference that may be zero
+        assert_allclose(getattr(found, name), getattr(expected, name), rtol=rtol, atol=atol, err_msg=name)
     assert_allclose(found.model().coef, expected.model().coef, rtol=rtol, atol=rtol / 100)
     assert found.notes == expected.notes
 
 
-@pytest.mark.parametrize("shape", [(3000, 40), (60, 900)], ids=str)
+@pytest.mark.parametrize("shape", [(3000, 40), (1500, 600), (60, 900)], ids=str)
 @pytest.mark.parametrize("kind", ["plain", "far", "huge", "copies", "weights", "folds", "groups", "held", "origin"])
 def test_ridge(shape, kind, monkeypatch):
     monkeypatch.setattr(source, "cells_at_once", lambda _: 2**17)
@@ -82,17 +83,23 @@ def test_any_type_of_features(dtype):
 @pytest.mark.parametrize(
     "losses",
     [
-        lambda X, y: RidgeCV().fit(X, y).best_score_,
-        lambda X, y: LogisticRegressionCV(Cs=3, cv=3).fit(X, y > 0).coef_,
+        lambda X, y: RidgeCV().fit(X, y).predict(X),
+        lambda X, y: LogisticRegressionCV(Cs=3, cv=3).fit(X, y > 0).predict_proba(X),
+        lambda X, y: RidgeClassifierCV().fit(X, y > 0).decision_function(X),
         lambda X, y: sweep_sgd(X, y, epochs=2).train_loss,
-        lambda X, y: sweep_exact(X, y, feature_groups=[0, 0, 1, 1, 1]).valid_loss,
-        lambda X, y: sweep_glm(X, y > 0, feature_groups=[0, 0, 1, 1, 1]).valid_loss,
         lambda X, y: sweep_glm(X, y > 0, decays=[0, 1]).valid_loss,
     ],
 )
 def test_every_call_takes_tensors(losses):
     X, Y = features(300, 5)
     assert_allclose(losses(card(X), card(Y[:, 0])), losses(X, Y[:, 0]), rtol=1e-3)
+
+
+@pytest.mark.parametrize("sweep", [sweep_exact, sweep_glm])
+def test_feature_groups_ask_for_the_cpu(sweep):
+    X, Y = features(300, 5)
+    with pytest.raises(ValueError, match="computes on the CPU"):
+        sweep(card(X), card(Y.argmax(1)), feature_groups=[0, 0, 1, 1, 1])
 
 
 def test_a_table():
@@ -112,10 +119,11 @@ def test_a_bad_cell_is_named(sweep):
 def test_rows_stream_through_a_small_card_and_a_full_one_is_named(sweep, monkeypatch):
     monkeypatch.setattr(source, "cells_at_once", lambda _: 2**20)
     monkeypatch.setattr(source, "fits_easily", lambda *_: False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")  # each thread gets a workspace of its own
     X, Y = features(200_000, 100)
     options = {"y": Y[:, 0] > 0, "decays": [0.1, 1], "cv": 2}
     expected, total = sweep(X, **options), torch.cuda.mem_get_info()[1]
-    sweep(X[:999], Y[:999, 0] > 0, device="cuda")  # the libraries' workspaces come first
+    sweep(X, device="cuda", **options)  # the libraries' workspaces come first
     try:
         torch.cuda.empty_cache()
         torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + X.nbytes / 2) / total)

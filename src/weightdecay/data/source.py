@@ -11,7 +11,7 @@ import numpy as np
 from weightdecay.base.devices import Array, cells_at_once, fits_easily, host, is_card, is_sparse, is_tensor, on_device
 from weightdecay.base.machine import require_memory
 from weightdecay.base.progress import Callback, Progress
-from weightdecay.base.threads import in_threads, single_threaded_blas, threads_for
+from weightdecay.base.threads import in_threads, single_threaded_blas, thread_count, threads_for
 from weightdecay.data.arrays import Layout, Names, ceil_divide, require_finite, slices
 from weightdecay.data.copies import copies_in
 from weightdecay.data.rowsets import Everything, RowSet, as_array
@@ -102,9 +102,10 @@ class Job:
     is_for_cores: bool = False  # a card can do little of the work, so the cores share the rows as usual
 
     def rows_at_once(self, part: Chunk, device: Any) -> int:
-        if not is_card(device) or is_sparse(part.X) or self.is_for_cores:
+        if not is_card(device) or is_sparse(part.X):
             return self.chunk_rows
-        return cells_at_once(device) // (part.X.shape[1] + part.Y.shape[1] + self.row_cells)
+        most = cells_at_once(device) // (part.X.shape[1] + part.Y.shape[1] + self.row_cells)
+        return min(self.chunk_rows, most // thread_count()) if self.is_for_cores else most
 
 
 def combine(left: Any, right: Any) -> Any:

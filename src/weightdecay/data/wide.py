@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.base.devices import Array, host, is_sparse, like, on_device
+from weightdecay.base.devices import Array, cells_at_once, host, is_card, is_sparse, like, on_device
 from weightdecay.base.threads import blas_is_held, threads_for
 from weightdecay.data.arrays import LARGEST_VALUE, ceil_divide, slices
 from weightdecay.data.scaling import Centre, Options, Standardization, centre, column_squares, is_near_zero, shares
@@ -71,7 +71,8 @@ def _over_blocks(work: Any, X: Array, device: Any) -> Any:
     if is_sparse(X):
         return work(slice(0, width))
     least_width = 4096 if n_rows > 256 else 0  # a narrower block doesn't pay for adding up its n × n product
-    n_blocks = ceil_divide(width, max(_BLOCK_CELLS // n_rows, 4 * n_rows, least_width))
+    cells = cells_at_once(device) if is_card(device) else _BLOCK_CELLS
+    n_blocks = ceil_divide(width, max(cells // n_rows, 4 * n_rows, least_width))
     is_ours_to_share = device is None and (n_blocks > 1 or blas_is_held())
     threads = threads_for((n_rows + 200) * n_rows * width, n_rows) if is_ours_to_share else 1
     n_blocks = threads * ceil_divide(n_blocks, threads)

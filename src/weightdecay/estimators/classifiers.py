@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from weightdecay.base.devices import host
+from weightdecay.base.devices import host, untensored
 from weightdecay.results.linear import LinearModel
 
 
@@ -18,7 +18,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """(rows,) for the second of two classes, and otherwise (rows, classes)."""
         check_is_fitted(self, "coef_")
-        X = validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
+        X = validate_data(self, untensored(X), reset=False, accept_sparse="csr", ensure_all_finite=False)
         return flat_if_single(LinearModel(host(self.coef_), self.intercept_).predict(X))
 
     def predict(self, X: Any) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import get_config
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
+from weightdecay.base.devices import untensored
 from weightdecay.base.errors import InputError
 from weightdecay.data.arrays import in_memory, is_dask
 
@@ -55,7 +56,8 @@ def require_booleans(estimator: Any, *names: str) -> None:
 
 
 def computed(X: Any, y: Any, sample_weight: Any) -> list[Any]:
-    """scikit-learn would compute each Dask input by itself, and a shuffle would give each its own order of rows."""
+    """In host memory. scikit-learn would compute each Dask input by itself, and a shuffle would mix up their rows."""
+    X, y, sample_weight = map(untensored, (X, y, sample_weight))
     if not is_dask(X):
         return [X, y, sample_weight]
     if np.ndim(sample_weight) == 0:

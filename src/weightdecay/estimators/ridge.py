@@ -7,6 +7,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from weightdecay.base import checks
+from weightdecay.base.devices import untensored
 from weightdecay.data.arrays import as_weights, training_data
 from weightdecay.data.inputs import array_source
 from weightdecay.estimators.common import ScorerCalls, computed, require_booleans, routed
@@ -66,7 +67,7 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, RidgeSearch):
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
+        X = validate_data(self, untensored(X), reset=False, accept_sparse="csr", ensure_all_finite=False)
         return LinearModel(self.coef_, self.intercept_).predict(X)
 
     def _validated(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:

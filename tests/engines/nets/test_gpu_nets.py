@@ -29,13 +29,13 @@ class Odd(nn.Linear):
         return super().forward(X / X.abs().max().item() if self.kind == "sync" else X)
 
 
-def convolution():
-    layers = nn.Conv2d(1, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten(), nn.Linear(16, 2)
+def convolution(middle=nn.Tanh):
+    layers = nn.Conv2d(1, 4, 3, bias=False), nn.BatchNorm2d(4), middle(), nn.Flatten(), nn.Linear(16, 2)
     return nn.Sequential(nn.Unflatten(1, (1, 4, 4)), *layers)
 
 
-def transformer():
-    layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, activation="gelu", batch_first=True)
+def transformer(dropout=0.0):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, dropout, activation="gelu", batch_first=True)
     return nn.Sequential(nn.Unflatten(1, (2, 8)), layer, nn.Flatten(), nn.Linear(16, 2))
 
 
@@ -69,7 +69,9 @@ def run(model=mlp, train=TRAIN, **options):
         ({"lr_schedule": "cosine", "lr": [0.003, 0.01]}, True),
         ({"epochs": None, "max_steps": 33, "eval_every_steps": 5, "keep": "best", "repeats": 2}, True),
         ({"model": lambda: mlp(lambda: nn.Dropout(0.3))}, True),
+        ({"model": lambda: nn.Sequential(nn.Dropout(0.1), mlp(lambda: nn.Dropout(0.3, inplace=True)))}, True),
         ({"model": convolution}, True),
+        ({"model": lambda: convolution(nn.Dropout)}, True),
         ({"model": transformer}, True),
         ({"loss": nn.CrossEntropyLoss(torch.tensor([1.0, 3.0]))}, True),
         ({"loss": None, "step": in_bfloat16}, True),
@@ -85,7 +87,13 @@ def test_a_stack_equals_the_loop(options, is_graphed):
     found, expected = run(**options), run(strategy="loop", **options)
     assert torch.equal(torch.cuda.get_rng_state(), before)
     assert_allclose(found.valid_loss, expected.valid_loss, rtol=2e-2 if "step" in options else 1e-3)
-    assert (found.settings["strategy"], found.settings["cuda_graphs"]) == ("stacked", is_graphed), found.settings
+    reasons = [text for name, text in found.settings.items() if name.endswith("because")]
+    assert (found.settings["strategy"], found.settings["cuda_graphs"]) == ("stacked", is_graphed), reasons
+
+
+def test_dropout_inside_attention_gives_the_loops_result():
+    found, expected = (run(lambda: transformer(0.2), strategy=each) for each in ("auto", "loop"))
+    assert_allclose(found.valid_loss, expected.valid_loss, rtol=1e-3)
 
 
 def test_the_card_agrees_with_the_cpu_on_losses_and_metrics():

@@ -6,6 +6,8 @@ If rates differ, the optimizer moves zeros at the first copy's rate, and each co
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from torch import Tensor, nn
 from weightdecay.engines.nets.batches import map_tensors, tensors_in
 from weightdecay.engines.nets.copies.copying import Weights, copy_model, set_training
 from weightdecay.engines.nets.copies.decaying import decay_step
+from weightdecay.engines.nets.copies.on_cards import stackable_kernels
 from weightdecay.engines.nets.copies.single import Setup
 from weightdecay.engines.nets.copies.watching import SyncWatcher
 from weightdecay.engines.nets.randomness import Randomness
@@ -77,7 +80,8 @@ class Stacked:
                 raise CannotStackError("it replaces a buffer or a parameter while it runs")
             return result
 
-        return torch.func.vmap(one_copy, randomness="same")(*self.tensors.values())
+        with stackable_kernels() if self._inputs[0].is_cuda else nullcontext():
+            return torch.func.vmap(one_copy, randomness="same")(*self.tensors.values())
 
     def set_training(self, training: bool) -> None:
         set_training(self._model, training, self._setup.held_in_eval)
@@ -133,6 +137,12 @@ class Stacked:
         self._optimizer.load_state_dict(state[1])
 
 
+@cache
+def _side_stream(card: torch.device) -> Any:
+    """Only one, since cuBLAS keeps a workspace for each stream that it has ever seen."""
+    return torch.cuda.Stream(card)
+
+
 class Graphed(Stacked):
     """Replays the whole step as a CUDA graph. Batches of another shape, such as a short last one, run as usual."""
 
@@ -144,7 +154,7 @@ class Graphed(Stacked):
         recipe, device = self._setup.recipe, self._inputs[0].device
         # A graph freezes Python numbers, so a rate that changes has to live on the card.
         self._lr: Any = self._rate if recipe.schedule.is_constant else torch.tensor(self._rate, device=device)
-        self._stream = torch.cuda.Stream(device)
+        self._stream = _side_stream(device)
         capturable = {} if recipe.name == "sgd" else {"capturable": True}
         return recipe.build(self._moves or self._inputs, True, lr=self._lr, **capturable)
 

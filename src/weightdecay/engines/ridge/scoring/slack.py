@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from weightdecay.base.devices import host
+from weightdecay.base.devices import Array, host, index_for, like, on_device
 from weightdecay.data.arrays import slices
 from weightdecay.data.rowsets import AllBut, Everything, Listed
 from weightdecay.data.scaling import Standardization, column_squares
@@ -69,6 +69,11 @@ class RowsInMemory:
         return self.rows.row_weights
 
     @cached_property
+    def _vectors(self) -> Array:
+        """U, on the card if there is one."""
+        return on_device(self.hat.U, self.data.source.device)
+
+    @cached_property
     def _kinds(self) -> tuple[_Kind, _Kind]:
         null = self.hat.null[: len(self.rows)]
         # A row that is k times as heavy as a typical one has a ‖Nᵢ‖² about k times as small by its weight alone.
@@ -85,12 +90,12 @@ class RowsInMemory:
 
     def _slack_and_residuals(
         self, kind: _Kind, gains: Gains, rows: np.ndarray, z: np.ndarray, null_z: np.ndarray
-    ) -> tuple[np.ndarray, Blocks]:
+    ) -> tuple[Array, Blocks]:
         """The two formulas at the top. Each is a base from N plus a sum over U, weighted by the f in `gains`."""
-        U, null = self.hat.U[rows], self.hat.null[rows]
+        U, null = self._vectors[index_for(rows, self._vectors)], self.hat.null[rows]
         if kind.is_interpolated:
             null = np.zeros_like(null)
-        return gains.apply_one(np.vecdot(null, null), U.T**2), gains.apply((null @ null_z).T, U.T, z)
+        return gains.apply_one(like(np.vecdot(null, null), U), U.T**2), gains.apply(like(null @ null_z, U).T, U.T, z)
 
     def _by_formula(self, wanted: np.ndarray, exact_gains: bool) -> Scored:
         targets_only, parts = replace(self.rows, X=self.rows.Y), []  # taking rows of a wide X would be slow
@@ -100,7 +105,8 @@ class RowsInMemory:
             for part in slices(len(members), _ROWS_AT_ONCE):
                 rows = members[part]
                 slack, residuals = self._slack_and_residuals(kind, gains, rows, self.z, self.hat.null_z)
-                held_out = divided(residuals, slack * np.sqrt(self._weights[rows]))  # which also takes the weights off
+                root_weights = like(np.sqrt(self._weights[rows]), slack)
+                held_out = divided(residuals, slack * root_weights)  # which also takes the weights off
                 parts.append(score(targets_only.take(rows), held_out, self.data.consumers))
         return total_of(parts)
 
@@ -125,8 +131,8 @@ class RowsInMemory:
                     slack, blocks = self._slack_and_residuals(kind, Gains(kind.leftover, None), rows, z, null_z)
                     ((_, residuals),) = blocks
                     size = kind.leftover.T @ np.abs(z) + (0.0 if kind.is_interpolated else np.linalg.norm(null_z))
-                    held_out[:, rows] = residuals[0] / slack
-                    errors[:, rows] = 4 * EPSILON * size / slack
+                    held_out[:, rows] = host(residuals[0] / slack)
+                    errors[:, rows] = 4 * EPSILON * size / host(slack)
             norms = np.linalg.norm(held_out, axis=1, keepdims=True)
             relative_errors = errors / np.where(norms > _PERFECT, norms, np.inf)
         return np.fmax.reduce(relative_errors) > TOLERANCE
