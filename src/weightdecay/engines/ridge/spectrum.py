@@ -8,6 +8,7 @@ Let the centred, scaled and weighted features be U·diag(√s)·Vᵀ, and z = U�
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -71,13 +72,17 @@ class Spectrum:
     def gain(self, alphas: np.ndarray) -> np.ndarray:
         return self.s[:, None] / (self.s[:, None] + alphas)
 
+    @cached_property
+    def _z_squares(self) -> np.ndarray:
+        return self.z**2
+
     def squared_norms(self, alphas: np.ndarray) -> np.ndarray:
         """Of the penalised coefficients, (T, A)."""
-        return (self.z**2).T @ (self.gain(alphas) / (self.s[:, None] + alphas))
+        return self._z_squares.T @ (self.gain(alphas) / (self.s[:, None] + alphas))
 
     def residual_squares(self, alphas: np.ndarray) -> np.ndarray:
         """On the training rows, (T, A)."""
-        return self.floor[:, None] + (self.z**2).T @ (alphas / (self.s[:, None] + alphas)) ** 2
+        return self.floor[:, None] + self._z_squares.T @ (alphas / (self.s[:, None] + alphas)) ** 2
 
     def automatic_decays(self) -> np.ndarray:
         low, high = (self.s.min(), self.s.max()) if len(self.s) else (self.scaling.weight,) * 2

@@ -58,8 +58,11 @@ def by_gram(problem: Problem) -> Spectrum:
         raise DeclinedError("the Gram matrix is too ill-conditioned for the weakest decay")
 
     s = np.maximum(s, noise)
-    basis = np.zeros((len(scaling.scale), len(s)))
-    basis[live] = V / scale / np.sqrt(s)
+    basis = V / scale
+    basis /= np.sqrt(s)
+    if len(live) < len(scaling.scale):
+        basis, of_live = np.zeros((len(scaling.scale), len(s))), basis
+        basis[live] = of_live
     z = basis.T @ moments.xy
     spectrum = Spectrum(scaling, s, z, moments.yy - column_squares(z), basis, noise)
     # The residuals are a difference of sums, which a near-perfect fit loses to rounding.
