@@ -33,7 +33,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 X = pd.read_csv("t.csv")
 y = X.pop("y")
-model = make_pipeline(StandardScaler(), LogisticRegressionCV(Cs=30, scoring="neg_log_loss")).fit(X, y)
+model = make_pipeline(StandardScaler(), LogisticRegressionCV(alphas=30, scoring="neg_log_loss")).fit(X, y)
 joblib.dump(model, "model.joblib")
 plt.semilogx(model[-1].Cs_, model[-1].scores_["yes"].mean(axis=0))
 plt.savefig("curve.png")
@@ -86,7 +86,7 @@ def class_cases(folder):
         for name in "LogisticRegressionCV", "RidgeClassifierCV":
             calls = (partial(getattr(library, name)().fit, X, y) for library in (weightdecay, linear_model))
             yield f"`{name}`, {shape}", "scikit-learn", *calls
-        pipeline = make_pipeline(StandardScaler(), linear_model.LogisticRegressionCV(Cs=30, scoring="neg_log_loss"))
+        pipeline = make_pipeline(StandardScaler(), linear_model.LogisticRegressionCV(alphas=30, scoring="neg_log_loss"))
         frame, peer = pd.DataFrame(X).add_prefix("x").assign(y=np.array(list("abcde"))[y]), partial(pipeline.fit, X, y)
         yield f"`sweep_glm`, {shape}", "a pipeline", partial(sweep_glm, X, y), peer
         yield f"`fit_table`, {shape}", "a pipeline", partial(fit_table, frame, "y"), peer

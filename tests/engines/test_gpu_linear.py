@@ -84,7 +84,7 @@ def test_any_type_of_features(dtype):
     "losses",
     [
         lambda X, y: RidgeCV().fit(X, y).predict(X),
-        lambda X, y: LogisticRegressionCV(Cs=3, cv=3).fit(X, y > 0).predict_proba(X),
+        lambda X, y: LogisticRegressionCV(alphas=3, cv=3).fit(X, y > 0).predict_proba(X),
         lambda X, y: RidgeClassifierCV().fit(X, y > 0).decision_function(X),
         lambda X, y: sweep_sgd(X, y, epochs=2).train_loss,
         lambda X, y: sweep_glm(X, y > 0, decays=[0, 1]).valid_loss,

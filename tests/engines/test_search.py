@@ -202,3 +202,10 @@ def test_a_plateau_is_named_and_short_runs_on_one_send_the_search_higher():
 
 def test_the_edge_of_given_decays_is_named():
     assert "upper edge" in " ".join(sweep_function(bowl(best_pull=400), steps=STEPS, decays=[0, 0.01, 0.1]).notes)
+
+
+def test_annotations_may_name_types_that_are_not_imported():
+    def run(decay: Strength, lr: float, seed: int) -> float:  # noqa: F821
+        return (decay - 1) ** 2
+
+    assert sweep_function(run, decays=[0, 1, 3], lr=0.1).best_decay == 1

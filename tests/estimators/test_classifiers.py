@@ -15,7 +15,7 @@ from weightdecay import LogisticRegressionCV, RidgeClassifierCV
 WEIGHTS = np.random.default_rng(0).gamma(2, size=90)
 
 
-@parametrize_with_checks([LogisticRegressionCV(Cs=[0.1, 10], cv=3), RidgeClassifierCV()])
+@parametrize_with_checks([LogisticRegressionCV(alphas=[10, 0.1], cv=3), RidgeClassifierCV()])
 def test_estimator_rules(estimator, check):
     with warnings.catch_warnings(action="ignore"):
         check(estimator)
@@ -53,7 +53,7 @@ def test_the_same_parameters_and_defaults(kind):
     ("weights", "options"),
     [
         (None, {}),
-        (WEIGHTS, {"scoring": "neg_log_loss", "class_weight": "balanced", "use_legacy_attributes": False}),
+        (WEIGHTS, {"scoring": "neg_log_loss", "class_weight": "balanced", "use_legacy_attributes": True}),
         (None, {"scoring": "roc_auc_ovr", "l1_ratios": (0,), "refit": False, "fit_intercept": False}),
         (
             WEIGHTS,
@@ -66,15 +66,34 @@ def test_the_same_parameters_and_defaults(kind):
         ),
     ],
 )
-def test_logistic_regression_cv(n_classes, weights, options):
-    tight = {"Cs": [1, 0.01, 30], "cv": 3, "solver": "newton-cg", "tol": 1e-10}
+@pytest.mark.parametrize("grid", ["alphas", "Cs"])
+def test_logistic_regression_cv(n_classes, weights, options, grid):
+    tight = {grid: [1, 0.01, 30], "cv": 3, "solver": "newton-cg", "tol": 1e-10}
     X, y, ours, theirs = both(LogisticRegressionCV, n_classes, weights, **tight, **options)
     assert_same_attributes(ours, theirs)
+    assert_allclose(ours.C_ * ours.alpha_, 1)
+    assert_allclose(ours.Cs_ * ours.alphas_, 1)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
     assert_allclose(ours.score(X, y), theirs.score(X, y), rtol=1e-5)
 
 
-@pytest.mark.parametrize("options", [{"penalty": "l1"}, {"l1_ratios": [0, 0.5]}, {"l1_ratios": [1]}])
+@pytest.mark.parametrize("options", [{}, {"Cs": 3}, {"alphas": [0, 1]}, {"Cs": [np.inf, 1]}])
+def test_the_grid_is_scikit_learns(options):
+    _, _, ours, theirs = both(LogisticRegressionCV, 2, None, **options)
+    assert_allclose(ours.alphas_, theirs.alphas_)
+    assert ours.solver_ == theirs.solver_
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"Cs": 3, "alphas": 3}, {"Cs": [0]}, {"alphas": [-1]}, {"alphas": [np.inf]}, {"alphas": 0.5}, {"l1_ratios": None}],
+)
+def test_a_bad_grid_is_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        LogisticRegressionCV(**options).fit(*draw(0, "logistic", 30, 2))
+
+
+@pytest.mark.parametrize("options", [{"l1_ratios": [0, 0.5]}, {"l1_ratios": [1]}])
 def test_other_penalties_are_refused_by_name(options):
     with pytest.raises(ValueError, match=r"penalty '(l1|elasticnet)'"):
         LogisticRegressionCV(**options).fit(*draw(0, "logistic", 30, 2))

@@ -1,6 +1,8 @@
 """Checks on options, each with an error that names the cause."""
 
+import inspect
 import math
+from annotationlib import Format
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -11,6 +13,11 @@ from weightdecay.base.devices import untensored
 from weightdecay.base.errors import InputError
 
 MAX_STRENGTHS = 100_000
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """Of a user's function, whose annotations may name types that only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:

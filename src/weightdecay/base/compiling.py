@@ -23,7 +23,7 @@ def compiled(function: Callable[..., Any], uses: ModuleType | None = None) -> An
         nonlocal kernel
         try:
             return kernel(*arguments)
-        except (OSError, EOFError, pickle.UnpicklingError):  # a full disk, or a damaged cache
+        except OSError, EOFError, pickle.UnpicklingError:  # a full disk, or a damaged cache
             kernel = uncached
             return kernel(*arguments)
 

@@ -8,14 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from weightdecay.base.machine import usable_cores
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _NAME = "weightdecay"
 _WAKING = 2 * 10**7  # multiply-adds, which take as long as waking a thread
@@ -43,7 +40,7 @@ def _pool(size: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix=_NAME)
 
 
-def _submit(work: Callable[[Item], Result], item: Item) -> Future[Result]:
+def _submit[Item, Result](work: Callable[[Item], Result], item: Item) -> Future[Result]:
     pool = _pool(thread_count(), os.getpid())
     try:
         return pool.submit(work, item)
@@ -53,7 +50,7 @@ def _submit(work: Callable[[Item], Result], item: Item) -> Future[Result]:
         raise
 
 
-def in_threads(
+def in_threads[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], cancel: Callable[[], None] = lambda: None
 ) -> list[Result]:
     """Results in order. The caller only waits, so Ctrl-C reaches it at once; `cancel` then ends running work."""
@@ -76,7 +73,9 @@ def shared_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.concatenate(in_threads(lambda rows: rows @ right, np.array_split(left, threads)))
 
 
-def ahead_in_threads(work: Callable[[Item], Result], items: Iterable[Item], most: int) -> Iterator[Result]:
+def ahead_in_threads[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], most: int
+) -> Iterator[Result]:
     """Results in order, with up to `most` being worked out while the caller uses the last."""
     pending = deque[Future[Result]]()
     try:

@@ -20,6 +20,6 @@ def _as_flag(option: re.Match[str]) -> str:
         return flag
     try:
         value = literal_eval(option["value"])
-    except (ValueError, SyntaxError):  # the user's own text
+    except ValueError, SyntaxError:  # the user's own text
         return option[0]
     return " ".join(f"{flag} {each}" for each in (value if isinstance(value, list) else [value]))

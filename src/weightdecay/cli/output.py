@@ -6,13 +6,11 @@ import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from weightdecay.base.files import new_folder, write_files
 from weightdecay.base.text import printable
-
-if TYPE_CHECKING:
-    from weightdecay.tables.fitting.result import TableFit
+lazy from weightdecay.tables.fitting.result import TableFit
 
 
 def print_json(content: dict[str, Any]) -> None:
@@ -39,7 +37,7 @@ def save(contents: dict[str, bytes], out: Path | None, purpose: str) -> Path:
     return folder
 
 
-def deliver(result: "TableFit", purpose: str, out: Path | None, as_json: bool, **more_files: bytes) -> None:
+def deliver(result: TableFit, purpose: str, out: Path | None, as_json: bool, **more_files: bytes) -> None:
     """Write a fit's files, then print it."""
     origin = replace(result.origin, command=shlex.join(["weightdecay", *sys.argv[1:]]))
     result = replace(result, origin=origin)
@@ -53,7 +51,7 @@ def deliver(result: "TableFit", purpose: str, out: Path | None, as_json: bool, *
         print(f"{result}\n\nWrote {', '.join(contents)} to {printable(folder)}", flush=True)
 
 
-def _as_json(result: "TableFit") -> dict[str, Any]:
+def _as_json(result: TableFit) -> dict[str, Any]:
     sweep, model, origin = result.sweep, result.model, result.origin
 
     def by_target(values: Any) -> dict[str, Any]:

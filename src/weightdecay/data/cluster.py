@@ -103,7 +103,7 @@ def kept_on_workers(parts: Sequence[Sequence[Callable[[], Any]]], n_bytes: int) 
     return list(dask.persist(*(dask.delayed(_results)(_Sealed(part)) for part in parts)))
 
 
-def _results(calls: "_Sealed") -> list[Any]:
+def _results(calls: _Sealed) -> list[Any]:
     return [call() for call in calls.content]
 
 

@@ -50,18 +50,18 @@ class Fingerprints:
     y: np.ndarray
 
     @staticmethod
-    def of(X: Array, Y: np.ndarray) -> "Fingerprints":
+    def of(X: Array, Y: np.ndarray) -> Fingerprints:
         return Fingerprints(fingerprints(X, multipliers(X.shape[1], 0)), fingerprints(Y, multipliers(Y.shape[1], 1)))
 
     @staticmethod
-    def joined(parts: list["Fingerprints"]) -> "Fingerprints":
+    def joined(parts: list[Fingerprints]) -> Fingerprints:
         return Fingerprints(np.concatenate([part.x for part in parts]), np.concatenate([part.y for part in parts]))
 
     @property
     def rows(self) -> np.ndarray:
         return self.x + self.y
 
-    def __getitem__(self, kept: np.ndarray) -> "Fingerprints":
+    def __getitem__(self, kept: np.ndarray) -> Fingerprints:
         return Fingerprints(self.x[kept], self.y[kept])
 
 

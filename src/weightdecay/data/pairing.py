@@ -94,7 +94,7 @@ class _Labels:
     by_position: int
 
     @staticmethod
-    def of(block: Any) -> "_Labels":
+    def of(block: Any) -> _Labels:
         if not hasattr(block, "iloc"):
             return _Labels(block.shape[0], 0, 0)
         from pandas.util import hash_pandas_object
@@ -102,7 +102,7 @@ class _Labels:
         hashes = hash_pandas_object(block.index).to_numpy()
         return _Labels(len(block), int(hashes.sum()), int(hashes @ np.arange(len(block), dtype=np.uint64)))
 
-    def __add__(self, later: "_Labels") -> "_Labels":
+    def __add__(self, later: _Labels) -> _Labels:
         by_position = self.by_position + later.by_position + self.count * later.total
         return _Labels(self.count + later.count, (self.total + later.total) % 2**64, by_position % 2**64)
 
@@ -152,7 +152,7 @@ class _Plan:
     moves: set[Any]  # for each partition whose rows don't come from one source, the last task that gathers them
 
     @staticmethod
-    def of(values: Any) -> "_Plan":
+    def of(values: Any) -> _Plan:
         graph = values.__dask_graph__() if is_dask(values) else {}
         if not _is_frame(values):
             layers = getattr(graph, "layers", {"all": graph}).values()

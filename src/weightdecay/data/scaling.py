@@ -27,17 +27,17 @@ class Centre:
         centred -= like(self.offset, values)
         return centred
 
-    def __getitem__(self, columns: slice | np.ndarray) -> "Centre":
+    def __getitem__(self, columns: slice | np.ndarray) -> Centre:
         return Centre(self.origin[columns], self.offset[columns])
 
-    def gap_to(self, other: "Centre") -> np.ndarray:
+    def gap_to(self, other: Centre) -> np.ndarray:
         return (other.origin - self.origin) + (other.offset - self.offset)
 
-    def moved(self, step: np.ndarray) -> "Centre":
+    def moved(self, step: np.ndarray) -> Centre:
         return Centre(self.origin, self.offset + step)
 
     @staticmethod
-    def zero(width: int) -> "Centre":
+    def zero(width: int) -> Centre:
         return Centre(np.zeros(width), np.zeros(width))
 
 
@@ -83,13 +83,13 @@ class Scatter:
     squares: np.ndarray
 
     @staticmethod
-    def of(values: Array, weights: np.ndarray | None = None) -> "Scatter":
+    def of(values: Array, weights: np.ndarray | None = None) -> Scatter:
         centred, middle = centre(values, weights)
         if weights is None:
             return Scatter(len(values), middle, column_squares(centred))
         return Scatter(float(weights.sum()), middle, host(like(weights, centred) @ centred**2))
 
-    def __add__(self, other: "Scatter") -> "Scatter":
+    def __add__(self, other: Scatter) -> Scatter:
         joint, gap = merge(self.centre, self.weight, other.centre, other.weight)
         return Scatter(self.weight + other.weight, joint, self.squares + other.squares + gap**2)
 

@@ -48,13 +48,13 @@ class Chunk:
         """An index for these rows in an array of all rows."""
         return slice(self.index.start, self.index.stop) if isinstance(self.index, range) else self.index
 
-    def take(self, rows: slice | np.ndarray) -> "Chunk":
+    def take(self, rows: slice | np.ndarray) -> Chunk:
         index = self.index[rows] if isinstance(rows, slice) and rows.step is None else self.numbers[rows]
         weights = None if self.weights is None else self.weights[rows]
         X = row_view(self.X, rows) if is_sparse(self.X) and isinstance(index, range) else self.X[rows]
         return Chunk(X, self.Y[rows], weights, index, self.feature_names)
 
-    def members(self, numbers: np.ndarray | range) -> "Chunk":
+    def members(self, numbers: np.ndarray | range) -> Chunk:
         """The rows with these numbers, out of a run of consecutive rows, less those of weight 0."""
         first = self.index[0]
         if isinstance(numbers, range):
@@ -68,7 +68,7 @@ class Chunk:
         chunk.take(np.flatnonzero(chunk.weights == 0)).require_finite()  # no job will see them
         return chunk.take(np.flatnonzero(chunk.weights))
 
-    def dense(self) -> "Chunk":
+    def dense(self) -> Chunk:
         return replace(self, X=host(self.X))
 
     def require_finite(self) -> None:
@@ -113,7 +113,7 @@ def combine(left: Any, right: Any) -> Any:
     if left is None or right is None:
         return right if left is None else left
     if isinstance(left, tuple):
-        return tuple(map(combine, left, right))
+        return tuple(map(combine, left, right, strict=True))
     return left + right
 
 
@@ -204,7 +204,7 @@ class Source(ABC):
         """How many rows are known to be copies of another, after a first pass."""
         return 0
 
-    def for_many_passes(self) -> "Source":
+    def for_many_passes(self) -> Source:
         """The same rows, on their card if they fit it."""
         return self
 
@@ -247,7 +247,7 @@ class ArraySource(Source):
     data: Chunk
 
     @staticmethod
-    def of(data: Chunk, layout: Layout, device: Any) -> "ArraySource":
+    def of(data: Chunk, layout: Layout, device: Any) -> ArraySource:
         n_rows, n_features = data.X.shape
         return ArraySource(
             data=data, n_rows=n_rows, n_features=n_features, n_targets=data.Y.shape[1], layout=layout, device=device

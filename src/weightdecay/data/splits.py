@@ -48,7 +48,7 @@ class Folds:
             for number, split in enumerate(self.splits)
         )
 
-    def only(self, numbers: list[int], n_rows: int) -> "Folds":
+    def only(self, numbers: list[int], n_rows: int) -> Folds:
         """Some of such folds. The rows of all the others become one block."""
         tests = [self.splits[number].test for number in numbers]
         tested = np.sort(np.concatenate([np.arange(0), *(as_array(test.rows.within(0, n_rows)) for test in tests)]))
@@ -59,7 +59,7 @@ class Folds:
         ]
         return replace(self, splits=splits, blocks=blocks)
 
-    def unblocked(self) -> "Folds":
+    def unblocked(self) -> Folds:
         splits = [replace(split, train=replace(split.train, blocks=None)) for split in self.splits]
         return replace(self, splits=splits, blocks=[Everything()])
 

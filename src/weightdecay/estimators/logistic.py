@@ -33,19 +33,21 @@ from weightdecay.estimators.logistic_folds import FoldRecord
 from weightdecay.estimators.search import as_chosen
 from weightdecay.families.logistic import logistic
 
-_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky", "sag", "saga")
+_UNSET = "deprecated"  # scikit-learn's default for a parameter that it is about to drop
+_GRID_SIZE = 10
 
 
 class LogisticRegressionCV(LinearClassifier):
-    """Logistic regression with its `C` chosen by cross-validation, as in `sklearn.linear_model.LogisticRegressionCV`.
+    """Logistic regression with its `alpha` chosen by cross-validation, as in scikit-learn's `LogisticRegressionCV`.
 
-    It minimizes C·Σ log loss + ‖w‖²/2, and does not standardize. Parameters, defaults and attributes are those of
-    scikit-learn 1.9, and only the L2 penalty is offered. Every fit runs to its optimum on all cores, so `solver`,
+    It minimizes Σ log loss + alpha·‖w‖²/2, and does not standardize. Parameters, defaults and attributes are those of
+    scikit-learn 1.10, and only the L2 penalty is offered. Every fit runs to its optimum on all cores, so `solver`,
     `dual`, `tol`, `max_iter`, `n_jobs`, `verbose`, `intercept_scaling` and `random_state` have no effect.
-    `sweep_` holds the whole curve, with decay = 1/(C·rows).
+    `sweep_` holds the whole curve, with decay = alpha/rows. `Cs` and `C_` are the reciprocals of alphas.
 
     >>> X, y = [[0], [1], [2], [3], [4], [5]], [0, 0, 1, 0, 1, 1]
-    >>> LogisticRegressionCV(Cs=[1 / 0.6], cv=2).fit(X, y).coef_.round(4)
+    >>> LogisticRegressionCV(alphas=[0.6], cv=2).fit(X, y).coef_.round(4)
     array([[0.8781]])
     """
 
@@ -54,30 +56,30 @@ class LogisticRegressionCV(LinearClassifier):
     def __init__(
         self,
         *,
-        Cs: Any = 10,
-        l1_ratios: Any = "warn",
+        alphas: Any = _GRID_SIZE,
+        Cs: Any = _UNSET,
+        l1_ratios: Any = (0.0,),
         fit_intercept: bool = True,
         cv: Any = None,
-        dual: bool = False,
-        penalty: str = "deprecated",
+        dual: bool | str = _UNSET,
         scoring: Any = "warn",
-        solver: str = "lbfgs",
+        solver: str = "auto",
         tol: float = 1e-4,
         max_iter: int = 100,
         class_weight: Any = None,
         n_jobs: int | None = None,
         verbose: int = 0,
         refit: bool = True,
-        intercept_scaling: float = 1.0,
+        intercept_scaling: float | str = _UNSET,
         random_state: Any = None,
-        use_legacy_attributes: bool | str = "warn",
+        use_legacy_attributes: bool | str = _UNSET,
     ) -> None:
+        self.alphas = alphas
         self.Cs = Cs
         self.l1_ratios = l1_ratios
         self.fit_intercept = fit_intercept
         self.cv = cv
         self.dual = dual
-        self.penalty = penalty
         self.scoring = scoring
         self.solver = solver
         self.tol = tol
@@ -93,7 +95,8 @@ class LogisticRegressionCV(LinearClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """`params` go to the splitter and the scorer by scikit-learn's metadata routing; `groups` always works."""
         self._check_parameters()
-        Cs = self._given_Cs()
+        grid = self._given_grid()
+        alphas = self._as_alphas(grid)
         X, y, sample_weight = computed(X, y, sample_weight)
         X, y = validate_data(self, X, y, accept_sparse="csr", ensure_all_finite=False)
         check_classification_targets(y)
@@ -113,9 +116,8 @@ class LogisticRegressionCV(LinearClassifier):
         else:
             folds = listed_folds(check_cv(self.cv, y, classifier=True).split(X, y, **split_params), len(y))
 
-        decays, place_of_C = np.unique(
-            1 / (Cs * (len(y) if weights is None else weights.sum() or 1)), return_inverse=True
-        )
+        total_weight = len(y) if weights is None else weights.sum() or 1
+        decays, places = np.unique(alphas / total_weight, return_inverse=True)
         source, family = array_source(training_data(X, codes), weights, None), logistic(classes)
         record = FoldRecord(
             LogisticRegressionCV(),
@@ -123,8 +125,8 @@ class LogisticRegressionCV(LinearClassifier):
             family,
             self._scoring,
             ScorerCalls(len(y), score_params),
-            Cs,
-            place_of_C,
+            alphas,
+            places,
         )
         sweep = solve(source, folds, family, Options(False, bool(self.fit_intercept)), decays, watcher=record.add).sweep
         if len(record.found) < len(folds.splits):
@@ -132,45 +134,36 @@ class LogisticRegressionCV(LinearClassifier):
 
         scores, paths, iterations = map(np.array, zip(*(record.found[split] for split in folds.splits), strict=True))
         if np.isnan(scores).any(axis=0).all():
-            raise InputError("At every C the score of some fold is NaN. Does each fold's test set have every class?")
+            raise InputError("At every alpha some fold has a NaN score. Does each fold's test set have every class?")
         usable = np.nan_to_num(scores, nan=-np.inf)
         best = int(usable.sum(axis=0).argmax())
         mean_scores = np.empty((len(decays), 1))
-        mean_scores[place_of_C, 0] = scores.mean(axis=0)
-        self.sweep_ = as_chosen(self, sweep, mean_scores, False, place_of_C[[best]])
+        mean_scores[places, 0] = scores.mean(axis=0)
+        self.sweep_ = as_chosen(self, sweep, mean_scores, False, places[[best]])
         if self.refit:
-            model, C = self.sweep_.model(), Cs[best]
+            model, chosen = self.sweep_.model(), grid[best]
             self.coef_, self.intercept_ = np.atleast_2d(model.coef), np.atleast_1d(model.intercept)
         else:
             own_best = usable.argmax(axis=1)
-            mean, C = paths[np.arange(len(paths)), own_best].mean(axis=0), Cs[own_best].mean()
+            mean, chosen = paths[np.arange(len(paths)), own_best].mean(axis=0), grid[own_best].mean()
             self.coef_, self.intercept_ = mean[:, :-1], mean[:, -1]
-        self.classes_, self.Cs_ = classes, Cs
-        self._keep_the_search(float(C), scores, paths if self.fit_intercept else paths[..., :-1], iterations)
+        self.classes_, self.alphas_, self.Cs_ = classes, alphas, self._as_Cs(grid)
+        self.solver_ = "lbfgs" if self.solver == "auto" else self.solver  # the one that scikit-learn would use
+        self._keep_the_search(chosen, scores, paths if self.fit_intercept else paths[..., :-1], iterations)
         return self
 
-    def _keep_the_search(self, C: float, scores: np.ndarray, paths: np.ndarray, iterations: np.ndarray) -> None:
+    def _keep_the_search(self, chosen: float, scores: np.ndarray, paths: np.ndarray, iterations: np.ndarray) -> None:
         """In either of scikit-learn's layouts. Both have an axis for `l1_ratios`, which are all 0 here."""
-        has_ratios = not (self.l1_ratios is None or isinstance(self.l1_ratios, str))
-        self.l1_ratios_ = np.asarray(self.l1_ratios if has_ratios else [None])
+        self.l1_ratios_ = np.zeros(len(self.l1_ratios))
         scores, paths, iterations = (
             each[:, None].repeat(len(self.l1_ratios_), 1) for each in (scores, paths, iterations)
         )
-        found: dict[str, Any] = {
-            "C_": C,
-            "l1_ratio_": 0.0,
-            "scores_": scores,
-            "coefs_paths_": paths,
-            "n_iter_": iterations,
-        }
-        if self.use_legacy_attributes:
-            scores, paths, iterations = (
-                each.swapaxes(1, 2) if has_ratios else each[:, 0] for each in (scores, paths, iterations)
-            )
+        choice = {"alpha_": float(self._as_alphas(chosen)), "C_": float(self._as_Cs(chosen)), "l1_ratio_": 0.0}
+        found: dict[str, Any] = choice | {"scores_": scores, "coefs_paths_": paths, "n_iter_": iterations}
+        if self.use_legacy_attributes not in (False, _UNSET):
+            scores, paths, iterations = (each.swapaxes(1, 2) for each in (scores, paths, iterations))
             labels = self.classes_[-len(self.coef_) :]
-            found = {
-                "C_": np.full(len(labels), C),
-                "l1_ratio_": np.full(len(labels), self.l1_ratios_[0] if self.refit else 0.0),
+            found = {name: np.full(len(labels), value) for name, value in choice.items()} | {
                 "scores_": {label: scores.copy() for label in labels},
                 "coefs_paths_": dict(zip(labels, np.moveaxis(paths, -2, 0), strict=True)),
                 "n_iter_": iterations[None],
@@ -215,25 +208,43 @@ class LogisticRegressionCV(LinearClassifier):
         return "accuracy" if self.scoring is None or self.scoring == "warn" else self.scoring
 
     def _check_parameters(self) -> None:
-        require_booleans(self, "fit_intercept", "refit", "dual")
+        require_booleans(self, "fit_intercept", "refit")
         checks.one_of("solver", self.solver, _SOLVERS)
-        checks.one_of("penalty", self.penalty, ("l2", "l1", "elasticnet", "deprecated"))
-        ratios = (
-            0 if self.l1_ratios is None or isinstance(self.l1_ratios, str) else as_numbers(self.l1_ratios, "l1_ratios")
-        )
-        penalty = self.penalty
-        if penalty == "deprecated":
-            penalty = "l2" if np.all(ratios == 0) else "l1" if np.all(ratios == 1) else "elasticnet"
-        if penalty != "l2":
+        ratios = as_numbers(self.l1_ratios, "l1_ratios")
+        if ratios.ndim != 1 or len(ratios) == 0:
+            raise InputError(f"l1_ratios must be a list such as (0,), not {self.l1_ratios!r}.")
+        if ratios.any():
+            penalty = "l1" if (ratios == 1).all() else "elasticnet"
             raise InputError(
                 f"The penalty {penalty!r} is not weight decay, and only 'l2' is offered. Use l1_ratios=(0,), or "
                 "scikit-learn's own estimator."
             )
 
-    def _given_Cs(self) -> np.ndarray:
-        if isinstance(self.Cs, Integral):
-            return np.logspace(-4, 4, checks.whole_number("Cs", self.Cs))
-        Cs = as_numbers(self.Cs, "Cs").astype(np.float64)
-        if Cs.ndim != 1 or len(Cs) == 0 or not (Cs > 0).all():
-            raise InputError(f"Cs must be a whole number, or a list of numbers above 0, not {self.Cs!r}.")
-        return Cs
+    @property
+    def _has_Cs(self) -> bool:
+        return not (isinstance(self.Cs, str) and self.Cs == _UNSET)
+
+    def _given_grid(self) -> np.ndarray:
+        """The `Cs` if there are any, and otherwise the `alphas`. A count spans 1e-4 to 1e4, strongest penalty first."""
+        if self._has_Cs and not np.array_equal(self.alphas, _GRID_SIZE):
+            raise InputError("Set either alphas or Cs, not both. Each C is 1/alpha.")
+        name, given, first = ("Cs", self.Cs, -4) if self._has_Cs else ("alphas", self.alphas, 4)
+        if isinstance(given, Integral):
+            return np.logspace(first, -first, checks.whole_number(name, given))
+        grid = as_numbers(given, name).astype(np.float64)
+        alphas = self._as_alphas(grid)
+        if grid.ndim != 1 or len(grid) == 0 or not (np.isfinite(alphas) & (grid >= 0)).all():
+            allowed = "numbers above 0" if self._has_Cs else "finite numbers of 0 or more"
+            raise InputError(f"{name} must be a whole number, or a list of {allowed}, not {given!r}.")
+        return grid
+
+    def _as_alphas(self, given: Any) -> Any:
+        return _reciprocal(given) if self._has_Cs else given
+
+    def _as_Cs(self, given: Any) -> Any:
+        return given if self._has_Cs else _reciprocal(given)
+
+
+def _reciprocal(values: Any) -> Any:
+    with np.errstate(divide="ignore"):
+        return np.reciprocal(values)

@@ -1,6 +1,5 @@
 """Each fold's logistic models, with their scores by scikit-learn's conventions."""
 
-import inspect
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import get_scorer
 
+from weightdecay.base.checks import signature_of
 from weightdecay.base.errors import InputError
 from weightdecay.data.arrays import slices
 from weightdecay.data.rowsets import as_array
@@ -23,10 +23,10 @@ _LARGEST_LOSS = -np.log(np.finfo(np.float64).eps)  # scikit-learn clips probabil
 
 
 class FoldResult(NamedTuple):
-    """In the order of `Cs`."""
+    """In the order of `alphas`."""
 
     scores: np.ndarray
-    path: np.ndarray  # (Cs, outputs, features + 1)
+    path: np.ndarray  # (alphas, outputs, features + 1)
     iterations: np.ndarray
 
 
@@ -37,23 +37,23 @@ class FoldRecord:
     family: Logistic
     scoring: Any
     grade: ScorerCalls
-    Cs: np.ndarray
-    place_of_C: np.ndarray  # among the decays
+    alphas: np.ndarray
+    places: np.ndarray  # among the decays
     found: dict[Split, FoldResult] = field(default_factory=dict)
 
     def add(self, split: Split, models: Models, iterations: np.ndarray) -> None:
-        models = Models(*(values[self.place_of_C] for values in models))
+        models = Models(*(values[self.places] for values in models))
         test = self.data.take(as_array(split.test.rows.within(0, len(self.data))))
         is_plain = self.scoring in ("accuracy", "neg_log_loss") and self.grade.params.keys() <= {"sample_weight"}
         scores = self._plain_scores(models, test) if is_plain else np.array(self._scorer_scores(models, test))
-        self.found[split] = FoldResult(scores, np.dstack([models.coef, models.intercept]), iterations[self.place_of_C])
+        self.found[split] = FoldResult(scores, np.dstack([models.coef, models.intercept]), iterations[self.places])
 
     def _plain_scores(self, models: Models, test: Chunk) -> np.ndarray:
         """All strengths at once. Calling scikit-learn's scorer for each would take longer than the fits."""
         weights = np.broadcast_to(self.grade.params.get("sample_weight", 1.0), len(self.data))[test.numbers]
         if not weights.any():
             raise InputError("A fold's test rows all have weight 0, so it has no score. Drop such rows, or shuffle.")
-        total = np.zeros(len(self.Cs))
+        total = np.zeros(len(self.alphas))
         for rows in slices(len(test), max(_CHUNK_CELLS // models.intercept.size, 256)):
             y = test.Y[rows, 0].astype(np.float64)
             forecast = self.family.forecast(y, linear_sums(test.X[rows], *models))
@@ -64,15 +64,15 @@ class FoldRecord:
     def _scorer_scores(self, models: Models, test: Chunk) -> list[float]:
         classes, fitted, scores = self.family.classes, self.blank, []
         scorer, truth = _told_the_classes(get_scorer(self.scoring), classes), classes[test.Y[:, 0].astype(np.intp)]
-        for C, coef, intercept in zip(self.Cs, *models, strict=True):
-            fitted.__dict__.update(classes_=classes, C=C, coef_=coef, intercept_=intercept)
+        for alpha, coef, intercept in zip(self.alphas, *models, strict=True):
+            fitted.__dict__.update(classes_=classes, alpha=alpha, coef_=coef, intercept_=intercept)
             scores.append(self.grade(scorer, fitted, test.X, truth, test.numbers))
         return scores
 
 
 def _told_the_classes(scorer: Any, classes: np.ndarray) -> Any:
     """A fold's test rows may lack a class, which a metric can't know by itself."""
-    takes = inspect.signature(scorer._score_func).parameters if hasattr(scorer, "_score_func") else {}
+    takes = signature_of(scorer._score_func).parameters if hasattr(scorer, "_score_func") else {}
     if "labels" not in takes:
         return scorer
     told = copy(scorer)

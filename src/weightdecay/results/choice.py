@@ -25,7 +25,7 @@ class Choice:
     given: np.ndarray | None = None  # each target's run, where scikit-learn's conventions have chosen it
 
     @staticmethod
-    def checked(scores: Scores, rule: str, per_target: bool, metric: str | None, direction: str | None) -> "Choice":
+    def checked(scores: Scores, rule: str, per_target: bool, metric: str | None, direction: str | None) -> Choice:
         one_of("rule", rule, RULES)
         if per_target and scores.loss_by_target is None:
             raise InputError("per_target=True needs a linear model: a network has one decay for all outputs.")

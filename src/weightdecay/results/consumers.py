@@ -20,14 +20,14 @@ class HeldOut:
     residuals: np.ndarray  # (targets, strengths, rows): truth minus prediction
 
     @staticmethod
-    def in_row_order(parts: Sequence["HeldOut"]) -> "HeldOut":
+    def in_row_order(parts: Sequence[HeldOut]) -> HeldOut:
         if len(parts) == 1:
             return parts[0]
         joined = (np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in vars(parts[0]))
         whole = HeldOut(*joined)
         return whole.take(whole.numbers.argsort(kind="stable"))
 
-    def take(self, rows: np.ndarray | slice, n_targets: int | None = None) -> "HeldOut":
+    def take(self, rows: np.ndarray | slice, n_targets: int | None = None) -> HeldOut:
         return HeldOut(self.numbers[rows], self.truth[:n_targets, rows], self.residuals[:n_targets, :, rows])
 
 
@@ -97,6 +97,6 @@ class Consumers:
             results.append(member.take(own) if len(own.numbers) else None)
         return tuple(results)
 
-    def for_rows_only(self) -> "Consumers":
+    def for_rows_only(self) -> Consumers:
         """What can travel to a worker: those that only see folds stay behind."""
         return Consumers([member if member.n_targets else Consumer() for member in self.members])

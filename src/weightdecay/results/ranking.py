@@ -18,7 +18,7 @@ class Scored:
     inside: np.ndarray  # (outputs, rows): the row is of the output's class
     weights: np.ndarray | None
 
-    def __add__(self, other: "Scored") -> "Scored":
+    def __add__(self, other: Scored) -> Scored:
         weights = None if self.weights is None else np.append(self.weights, other.weights)  # type: ignore[arg-type]
         return Scored(np.dstack([self.scores, other.scores]), np.hstack([self.inside, other.inside]), weights)
 

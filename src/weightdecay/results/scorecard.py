@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from weightdecay.results.metrics import Metric
 from weightdecay.results.parts import ClassScores, Scores
 from weightdecay.results.tally import Tally, tally
 
-_Family = TypeVar("_Family", bound=Family, covariant=True)
 _CALIBRATION_BINS = 10
 _MOST_CONFUSED = 100  # classes; a larger table can't be read
 
@@ -33,13 +32,13 @@ class Scorecard:
     ranks: Any = None
     calibration: np.ndarray | None = None
     confusion: np.ndarray | None = None
-    by_row: "Scorecard | None" = None  # where the tallies are of folds
+    by_row: Scorecard | None = None  # where the tallies are of folds
 
-    def __add__(self, other: "Scorecard") -> "Scorecard":
-        return Scorecard(*map(combine, vars(self).values(), vars(other).values()))
+    def __add__(self, other: Scorecard) -> Scorecard:
+        return Scorecard(*map(combine, vars(self).values(), vars(other).values(), strict=True))
 
     @staticmethod
-    def of_folds(cards: Sequence["Scorecard"]) -> "Scorecard":
+    def of_folds(cards: Sequence[Scorecard]) -> Scorecard:
         """Standard errors then come from the spread between the folds, and not between the rows."""
         total = total_of(cards)
         if len(cards) == 1:
@@ -81,8 +80,8 @@ def _no_less(se: np.ndarray | None, by_row: Tally | None) -> np.ndarray | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Grader(Generic[_Family]):
-    family: _Family
+class Grader[Kind: Family]:
+    family: Kind
     n_rows: int  # that will be graded in all
     widths: np.ndarray  # for each model, about how far its η strays from the baseline's
     sample: Sample

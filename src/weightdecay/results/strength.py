@@ -32,7 +32,8 @@ def from_decay(
     - "torch": SGD's `weight_decay` under `nn.MSELoss` on `n_targets` outputs. For the same steps as well as
       the same optimum, also multiply lr by n_targets/2.
     - "glmnet": `lambda`, with alpha=0. Needs `y`, and takes `sample_weight`. That is for least squares.
-    - "logistic": `C` of scikit-learn's `LogisticRegression`. Needs `n_rows` or `sample_weight`.
+    - "logistic": `C` of scikit-learn's `LogisticRegression`. Needs `n_rows` or `sample_weight`. Its newer `alpha` is
+      that of "ridge".
     - "glm": glmnet's `lambda` for its other families, and `alpha` of glum and of scikit-learn's `PoissonRegressor`,
       `GammaRegressor` and `TweedieRegressor`.
 

@@ -1,13 +1,12 @@
 """The result of every engine."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from weightdecay.base.checks import finite_number, positive_number, whole_number
 from weightdecay.base.errors import InputError
@@ -18,9 +17,6 @@ from weightdecay.results.linear import LinearPath
 from weightdecay.results.metrics import Metric
 from weightdecay.results.parts import Method, Models, NoModels, Runs, Scores
 from weightdecay.results.verdict import Winner, all_diverged, verdict
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def _field_of(part: str, name: str) -> Any:
@@ -214,8 +210,6 @@ class Sweep:
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each run."""
-        import pandas as pd
-
         return pd.DataFrame(self.columns())
 
     def __repr__(self) -> str:

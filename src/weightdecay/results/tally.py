@@ -25,7 +25,7 @@ class Tally:
     loss_squares: np.ndarray  # Σw²·l²
     with_ends: np.ndarray  # (A, 2): Σw²·l·l₀ of the mean over targets, where l₀ is the first or the last column's
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         return Tally(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property

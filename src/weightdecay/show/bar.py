@@ -2,10 +2,9 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-if TYPE_CHECKING:
-    from weightdecay.base.progress import Progress
+lazy from weightdecay.base.progress import Progress
 
 _QUIET_SECONDS = 0.5  # work that ends sooner shows nothing
 _REDRAW_SECONDS = 0.1
@@ -23,7 +22,7 @@ class ProgressBar:
         self._due: float | None = None
         self._bar: Any = None
 
-    def __call__(self, event: "Progress") -> None:
+    def __call__(self, event: Progress) -> None:
         now = time.monotonic()
         self._due = self._due or now + (_QUIET_SECONDS if self._on_terminal else _LOG_SECONDS)
         if event.done == event.total:
@@ -33,7 +32,7 @@ class ProgressBar:
             amount = f"{event.done / event.total:.0%}" if event.total else f"{event.done:,} rows"
             self._show(f"{event.stage or 'Working'}: {amount}", event)
 
-    def _show(self, text: str, event: "Progress") -> None:
+    def _show(self, text: str, event: Progress) -> None:
         if not self._on_terminal:
             print(text, file=sys.stderr)
             return

@@ -64,7 +64,7 @@ def _headline(sweep: Sweep) -> str:
 def as_text(sweep: Sweep) -> str:
     table = strength_table(sweep)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in table]
+    lines = ["  ".join(map(str.rjust, row, widths, strict=True)).rstrip() for row in table]
     if len(table) - 1 < len(sweep.decays):
         lines.append(f"({len(table) - 1} rows shown; to_frame() has all)")
     return "\n".join(

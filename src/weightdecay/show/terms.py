@@ -102,7 +102,7 @@ def _spread(ax: Axes, scale: Scale, shares: np.ndarray, shown: np.ndarray) -> No
         ax.vlines(scale.points, 0, 0.13 * shares / shares.max(), linewidth=min(100 / len(shares), 5), **where)
         return
     heights, edges = np.histogram(scale.rows, 40, (shown[0], shown[-1]))
-    ax.stairs(0.13 * heights / max(heights.max(), 1), edges, fill=True, **where)
+    ax.stairs(0.13 * heights / heights.max(initial=1), edges, fill=True, **where)
 
 
 def _place_ticks(axis: Axis, scale: Scale, low: float, high: float) -> None:

@@ -1,6 +1,5 @@
 """`sweep_function`: a grid or a search around any training loop."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -120,7 +119,7 @@ def _scale(request: Request, steps: Any, optimizer: str, momentum: Any) -> Scale
 
 def _require_signature(run: Any) -> None:
     try:
-        inspect.signature(run).bind(decay=0.0, lr=1.0, seed=0)
+        checks.signature_of(run).bind(decay=0.0, lr=1.0, seed=0)
     except (TypeError, ValueError) as error:
         raise InputError(f"run must be a function that takes decay, lr and seed by name: {error}.") from error
 

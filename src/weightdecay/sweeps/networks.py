@@ -1,14 +1,13 @@
 """`sweep_torch`: options in, a `Sweep` out."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from torch import nn
 
 from weightdecay.base.devices import card_memory, torch_device
 from weightdecay.base.errors import InputError
@@ -27,9 +26,6 @@ from weightdecay.engines.search.exploring import explore, width_of
 from weightdecay.engines.search.request import Request
 from weightdecay.results.points import Point
 from weightdecay.results.sweep import Sweep, hand_over
-
-if TYPE_CHECKING:
-    from torch import nn
 
 
 @card_memory('Use a smaller batch_size or a smaller model, or device="cpu".')

@@ -63,8 +63,8 @@ def test_a_glm_is_the_optimum_at_its_strengths(shape, kind):
     X, signal, groups, rng = problem(*shape, n_targets=3)
     noisy, mean = signal + rng.gumbel(size=signal.shape), np.exp(signal[:, 0] / 3)
     y, family, peer = {
-        "two": (noisy[:, :2].argmax(axis=1), "logistic", LogisticRegression(C=1 / len(X), **TIGHT)),
-        "three": (noisy.argmax(axis=1), "logistic", LogisticRegression(C=1 / len(X), **TIGHT)),
+        "two": (noisy[:, :2].argmax(axis=1), "logistic", LogisticRegression(alpha=len(X), **TIGHT)),
+        "three": (noisy.argmax(axis=1), "logistic", LogisticRegression(alpha=len(X), **TIGHT)),
         "poisson": (rng.poisson(3 * mean), "poisson", PoissonRegressor(**TIGHT)),
         "gamma": (rng.gamma(4, mean), "gamma", GammaRegressor(**TIGHT)),
     }[kind]

@@ -79,7 +79,7 @@ def test_sparse_text_needs_no_hessian_and_no_dense_copy():
     sweep = sweep_glm(X, y, decays=[1e-4, 1e-2], standardize=False)
     assert sweep.settings["validation"] == "5 folds, stratified"
     for decay in sweep.decays:
-        peer = LogisticRegression(C=1 / (5000 * decay), solver="newton-cg", tol=1e-12).fit(X, y).coef_[0]
+        peer = LogisticRegression(alpha=5000 * decay, solver="newton-cg", tol=1e-12).fit(X, y).coef_[0]
         assert_allclose(sweep.model(decay).coef, peer, atol=1e-6 * np.abs(peer).max())
 
 
@@ -105,7 +105,8 @@ def test_strengths_convert_to_scikit_learns():
     assert_allclose(to_decay([C, np.inf], "logistic", n_rows=90), [0.1, 0])
     alpha = from_decay(0.1, "glm")
     for family, peer in [
-        ("logistic", LogisticRegression(C=C, **tight)),
+        ("logistic", LogisticRegression(alpha=1 / C, **tight)),
+        ("logistic", LogisticRegression(alpha=from_decay(0.1, "ridge", n_rows=90), **tight)),
         ("poisson", PoissonRegressor(alpha=alpha, **tight)),
         ("gamma", GammaRegressor(alpha=alpha, **tight)),
         ("tweedie", TweedieRegressor(alpha=alpha, power=1.2, **tight)),

@@ -6,12 +6,13 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from noisy_rows import Noisy
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
 from weightdecay import param_groups, sweep_torch
 from weightdecay.engines.nets import batches
@@ -96,14 +97,6 @@ def test_a_loss_or_metric_that_raises_on_overflow_costs_only_that_run(strong):
     options = {"optimizer": "sgd", "lr": 0.1, "epochs": 30, "metrics": {"auc": lambda out, y: roc_auc_score(y, out)}}
     sweep = sweep_torch(model, pair(), valid=pair(), loss=nn.BCELoss(), decays=[0.01, strong], **options)
     assert (sweep.diverged.tolist(), sweep.best_decay) == ([False, True], 0.01)
-
-
-class Noisy(Dataset):
-    def __len__(self):
-        return 8
-
-    def __getitem__(self, row):
-        return torch.randn(4), torch.zeros(1)
 
 
 def test_persistent_workers_and_a_steps_generator_give_every_strength_the_same_draws():

@@ -18,13 +18,13 @@ class Baseline:
     counts: np.ndarray  # of the rows in which each is above 0
 
     @staticmethod
-    def of(family: Family, chunk: Chunk) -> "Baseline":
+    def of(family: Family, chunk: Chunk) -> Baseline:
         values = family.statistics(chunk.Y[:, 0], offsets(chunk.Y)) if isinstance(family, Likelihood) else chunk.Y
         weights = chunk.row_weights
         return Baseline(len(chunk), float(weights.sum()), weights @ values, (values > 0).sum(axis=0))
 
-    def __add__(self, other: "Baseline") -> "Baseline":
-        return Baseline(*map(add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: Baseline) -> Baseline:
+        return Baseline(*map(add, vars(self).values(), vars(other).values(), strict=True))
 
     def intercept(self, family: Family) -> np.ndarray:
         return (

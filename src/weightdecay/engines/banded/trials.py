@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +33,6 @@ from weightdecay.results.consumers import Sample
 from weightdecay.results.parts import Scores
 from weightdecay.results.scorecard import Grader, Scorecard, rare_class_note
 
-Result = TypeVar("Result")
 _CHUNK_ROWS = 2**14
 _SHARED_CELLS = 2**25
 
@@ -144,7 +143,7 @@ class Trials:
         n_rows = self.scheme.n_rows if isinstance(self.scheme, Source) else self.source.n_rows
         return Grader(family, n_rows, np.ones(1), sample or Sample(n_rows))
 
-    def each(
+    def each[Result](
         self, work: Callable[..., Result], *more: Sequence[Any], n_bytes: float = 0, stage: str = ""
     ) -> list[Result]:
         """`work` of each trial, and of its entries in `more`. One of them needs about `n_bytes`."""

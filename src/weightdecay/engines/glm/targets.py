@@ -53,13 +53,13 @@ class ClassTotals:
     dtype: np.dtype
 
     @staticmethod
-    def of(y: Any, sample_weight: Any = None) -> "ClassTotals":
+    def of(y: Any, sample_weight: Any = None) -> ClassTotals:
         labels = as_labels(y)
         distinct, codes = _distinct(labels)
         totals = np.bincount(codes, as_weights(sample_weight, len(codes)), len(distinct))
         return ClassTotals(len(codes), dict(zip(distinct.tolist(), totals.tolist(), strict=True)), labels.dtype)
 
-    def __add__(self, other: "ClassTotals") -> "ClassTotals":
+    def __add__(self, other: ClassTotals) -> ClassTotals:
         both = {label: self.weights.get(label, 0) + weight for label, weight in other.weights.items()}
         return ClassTotals(self.n_rows + other.n_rows, self.weights | both, np.result_type(self.dtype, other.dtype))
 

@@ -95,7 +95,7 @@ class Batches:
         is_stream = isinstance(getattr(self.source, "dataset", self.source), IterableDataset)
         return None if is_stream else _length(self.source)
 
-    def sample(self, count: int, seed: int) -> "Batches":
+    def sample(self, count: int, seed: int) -> Batches:
         """A fixed part of `count` batches or fewer, which is held in memory."""
         if (self.stated_count or count + 1) <= count:
             return self

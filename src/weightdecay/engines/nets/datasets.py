@@ -1,5 +1,6 @@
 """Whatever is given as `train` or `valid`, checked and made into `Batches`."""
 
+import multiprocessing
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from copy import copy
 from typing import Any
@@ -30,6 +31,8 @@ def make_batches(
         if not (callable(collate) and is_rows):
             raise InputError(f"collate_fn must be a function, and {name} a list of rows or a Dataset.")
         return Batches(name, data, False, batch_size, device, collate)
+    if getattr(data, "num_workers", 0):
+        _start_workers_with_torch()
     if getattr(data, "persistent_workers", False):
         # Workers that live on would carry their random state from one strength into the next.
         data = copy(data)
@@ -77,6 +80,16 @@ def _as_tensor(array: Any, name: str, dtype: torch.dtype) -> Tensor:
             f"{name} holds NaN at {tensor.isnan().nonzero()[0].tolist()}. To mask NaN in your loss, pass a DataLoader."
         )
     return tensor
+
+
+def _start_workers_with_torch() -> None:
+    """Each pass over a loader starts new workers. If their fork server has PyTorch, each needn't import it again."""
+    if "forkserver" in multiprocessing.get_all_start_methods():
+        from multiprocessing import forkserver
+
+        server: Any = forkserver._forkserver
+        if "torch" not in server._preload_modules:  # set_forkserver_preload would drop the caller's own list
+            server._preload_modules = [*server._preload_modules, "torch"]
 
 
 def _is_dict_row(item: Any) -> bool:

@@ -30,7 +30,7 @@ class Recipe:
     make_scheduler: Callable[..., Any] | None
 
     @staticmethod
-    def of(given: Options, timeline: Timeline) -> "Recipe":
+    def of(given: Options, timeline: Timeline) -> Recipe:
         is_own, clip = callable(given.optimizer), given.clip_grad_norm
         one_of("decay_to", given.decay_to, ("zero", "start"))
         _require_functions(given)

@@ -1,6 +1,5 @@
 """How long a run is, when it is evaluated, and its learning rate at each step."""
 
-import inspect
 import math
 import re
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from weightdecay.base.checks import one_of, positive_number, whole_number
+from weightdecay.base.checks import one_of, positive_number, signature_of, whole_number
 from weightdecay.base.errors import InputError
 from weightdecay.base.progress import evaluation_epochs
 from weightdecay.data.arrays import ceil_divide
@@ -38,7 +37,7 @@ class Timeline:
     @staticmethod
     def of(
         epochs: Any, max_steps: Any, eval_every: Any, eval_every_steps: Any, accumulate: Any, n_batches: int | None
-    ) -> "Timeline":
+    ) -> Timeline:
         accumulate = whole_number("accumulate", accumulate)
         if max_steps is not None and (epochs is not None or eval_every is not None):
             raise InputError("With max_steps, leave out epochs and eval_every. Evaluations go by eval_every_steps.")
@@ -79,7 +78,7 @@ class Schedule:
     n_steps: int
 
     @staticmethod
-    def of(shape: Any, warmup: Any, timeline: Timeline) -> "Schedule":
+    def of(shape: Any, warmup: Any, timeline: Timeline) -> Schedule:
         n_steps, warmup = timeline.n_steps, _warmup_steps(warmup, timeline.n_steps)
         if not callable(shape):
             one_of("lr_schedule, unless it is a function,", shape or "constant", SHAPES)
@@ -137,7 +136,7 @@ def _warmup_steps(warmup: Any, n_steps: int) -> int:
 def _takes_steps(function: Callable[..., Any], by_default: bool) -> bool:
     """By the name of its argument."""
     try:
-        name = next(iter(inspect.signature(function).parameters), "").lower()
-    except (TypeError, ValueError):
+        name = next(iter(signature_of(function).parameters), "").lower()
+    except TypeError, ValueError:
         return by_default
     return "epoch" not in name and (by_default or bool(re.search("step|iter|^it$", name)))

@@ -26,7 +26,7 @@ class Task:
     metrics: dict[str, Any]  # a function, or the name of one of ours
 
     @staticmethod
-    def of(loss: Any, step: Any, eval_step: Any, metrics: Any) -> "Task":
+    def of(loss: Any, step: Any, eval_step: Any, metrics: Any) -> Task:
         if (loss is None) == (step is None) or not callable(step if loss is None else loss):
             raise InputError("Give one function: loss(output, y), or step(model, batch) for other kinds of batch.")
         if isinstance(loss, type):

@@ -21,7 +21,7 @@ class FinalFit:
     path: RidgePath
 
     @staticmethod
-    def of(data: Summaries, decays: np.ndarray | None, careful: bool) -> "FinalFit":
+    def of(data: Summaries, decays: np.ndarray | None, careful: bool) -> FinalFit:
         problem = Problem(data, data.all_rows, least_decay=0.0 if decays is None else float(decays[0]), careful=careful)
         try:
             route, spectrum = spectrum_of(problem)

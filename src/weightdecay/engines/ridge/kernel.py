@@ -34,7 +34,7 @@ class Kernel:
     @staticmethod
     def of(
         products: np.ndarray, Y: np.ndarray, weights: np.ndarray | None, scaling: Standardization, options: Options
-    ) -> "Kernel":
+    ) -> Kernel:
         """From the rows' unweighted `products`, in which each column may be off by a constant, and centred targets."""
         n_rows, total_weight = len(products), scaling.weight
         share = shares(n_rows, weights)

@@ -24,7 +24,7 @@ class Means:
     x: Centre
     y: Centre
 
-    def merged(self, other: "Means") -> tuple["Means", np.ndarray, np.ndarray]:
+    def merged(self, other: Means) -> tuple[Means, np.ndarray, np.ndarray]:
         """The joint means, and the one extra row (x, y) that accounts for the gap between the two parts."""
         x, x_gap = merge(self.x, self.weight, other.x, other.weight)
         y, y_gap = merge(self.y, self.weight, other.y, other.weight)
@@ -59,7 +59,7 @@ class Moments:
     yy: np.ndarray  # (T,)
 
     @staticmethod
-    def of(chunk: Chunk) -> "Moments":
+    def of(chunk: Chunk) -> Moments:
         Y, y_centre = _centred(chunk, like(chunk.Y, chunk.X))
         if is_sparse(chunk.X):
             X, pending, x_centre = centre_sparse(chunk.X, chunk.weights)
@@ -73,7 +73,7 @@ class Moments:
             chunk.require_finite()
         return moments
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         means, x, y = self.means.merged(other.means)
         total = self.with_row(x, y, means)
         total.xx[:] += other.xx
@@ -81,7 +81,7 @@ class Moments:
         total.yy[:] += other.yy
         return total
 
-    def with_row(self, x: np.ndarray, y: np.ndarray, means: Means) -> "Moments":
+    def with_row(self, x: np.ndarray, y: np.ndarray, means: Means) -> Moments:
         xx = x[:, None] * x
         xx += self.xx
         return Moments(means, xx, self.xy + x[:, None] * y, self.yy + y * y)
@@ -97,12 +97,12 @@ class Triangle:
     leftover: np.ndarray  # (T,): squares of the targets that no feature reaches
 
     @staticmethod
-    def of(chunk: Chunk) -> "Triangle":
+    def of(chunk: Chunk) -> Triangle:
         chunk.require_finite()
         (X, x_centre), (Y, y_centre) = _centred(chunk, host(chunk.X), again=True), _centred(chunk, chunk.Y)
         return Triangle(_means(chunk, x_centre, y_centre), *_reduce(X, Y))
 
-    def __add__(self, other: "Triangle") -> "Triangle":
+    def __add__(self, other: Triangle) -> Triangle:
         means, x, y = self.means.merged(other.means)
         R, RY, leftover = _reduce(np.vstack([self.R, other.R, x]), np.vstack([self.RY, other.RY, y]))
         return Triangle(means, R, RY, self.leftover + other.leftover + leftover)

@@ -47,7 +47,7 @@ class RidgePath(LinearPath):
         return coef, self.scaling.y.mean[targets] - coef @ self.scaling.x.mean
 
     @staticmethod
-    def spanned(layout: Layout, scaling: Standardization, basis: np.ndarray, curves: np.ndarray) -> "RidgePath":
+    def spanned(layout: Layout, scaling: Standardization, basis: np.ndarray, curves: np.ndarray) -> RidgePath:
         """Each target in turn has K columns of `basis`, which `curves` (K, A) mix into its models."""
         n_targets = len(scaling.y.origin)
         of_target = np.eye(n_targets).repeat(len(curves), axis=0)

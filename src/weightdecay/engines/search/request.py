@@ -26,7 +26,7 @@ class Request:
     runs: int
 
     @staticmethod
-    def of(lr: Any, decays: Any, lr_range: Any, runs: Any) -> "Request":
+    def of(lr: Any, decays: Any, lr_range: Any, runs: Any) -> Request:
         decays = None if decays is None else checks.strengths(decays)
         if isinstance(lr, str):
             checks.one_of("lr, unless it is a number or a list,", lr, ["auto"])

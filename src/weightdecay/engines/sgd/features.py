@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,8 +12,6 @@ from weightdecay.base.threads import in_threads, single_threaded_blas
 from weightdecay.data.arrays import Data, require_finite, row_chunks, slices
 from weightdecay.data.scaling import Centre, Scatter, spread
 from weightdecay.data.sparse import centre_sparse, subtract_sparse
-
-Result = TypeVar("Result")
 
 _PART_CELLS = 2**19
 
@@ -30,7 +27,7 @@ class Features:
     middle: Centre | None = None
 
     @staticmethod
-    def of(train: Data, standardize: bool) -> "Features":
+    def of(train: Data, standardize: bool) -> Features:
         dtype, width = np.float32 if train.X.dtype == np.float32 else np.float64, train.X.shape[1]
         X = train.X.astype(dtype, copy=False) if is_sparse(train.X) else read_only(train.X, dtype)
         if is_sparse(X) or not np.isfinite(over_parts(lambda part: np.vdot(part, part), X)).all():
@@ -76,7 +73,7 @@ def read_only(array: np.ndarray, dtype: type | np.dtype) -> np.ndarray:
     return view
 
 
-def over_parts(work: Callable[[np.ndarray], Result], X: np.ndarray) -> list[Result]:
+def over_parts[Result](work: Callable[[np.ndarray], Result], X: np.ndarray) -> list[Result]:
     """Apply `work` to runs of rows. The runs depend on the shape alone, so sums repeat at any thread count."""
     if X.size <= _PART_CELLS:
         return [work(X)]

@@ -17,11 +17,11 @@ class Cells(NamedTuple):
     share: np.ndarray
 
     @staticmethod
-    def whole(index: np.ndarray) -> "Cells":
+    def whole(index: np.ndarray) -> Cells:
         return Cells(index.astype(np.int32)[None], np.ones((1, len(index))))
 
     @staticmethod
-    def between(position: np.ndarray, size: int) -> "Cells":
+    def between(position: np.ndarray, size: int) -> Cells:
         below = np.minimum(position.astype(np.int32), size - 2)
         above = position - below
         return Cells(np.stack([below, below + 1]), np.stack([1 - above, above]))

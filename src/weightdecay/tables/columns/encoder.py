@@ -27,7 +27,7 @@ class Surprises:
     unseen: Counter[str] = field(default_factory=Counter)
     far: Counter[str] = field(default_factory=Counter)
 
-    def __add__(self, other: "Surprises") -> "Surprises":
+    def __add__(self, other: Surprises) -> Surprises:
         return Surprises(self.missing + other.missing, self.unseen + other.unseen, self.far + other.far)
 
 

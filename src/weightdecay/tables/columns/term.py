@@ -64,7 +64,7 @@ class SavedTerm:
             raise ValueError("a term has one or two axes, and for each output a number for each of its cells")
 
     @staticmethod
-    def of(term: Term) -> "SavedTerm":
+    def of(term: Term) -> SavedTerm:
         return SavedTerm(axes=cast(Any, term.axes), coef=term.coef.tolist())
 
     def term(self) -> Term:

@@ -17,7 +17,7 @@ class Bins:
     codes: np.ndarray  # (columns, rows): a number's quantile, or a level's rank by its rows
 
     @staticmethod
-    def of(encoder: Encoder, values: np.ndarray, effects: np.ndarray) -> "Bins":
+    def of(encoder: Encoder, values: np.ndarray, effects: np.ndarray) -> Bins:
         """In a wide table, only the columns with the largest `effects`, which has an entry for each feature."""
         sizes = np.maximum.reduceat(effects, encoder.starts[:-1])
         largest = np.argsort(-sizes, kind="stable")[:_MOST_COLUMNS].tolist()

@@ -20,13 +20,13 @@ class LeakSearch:
     largest: list[int]
 
     @staticmethod
-    def of(encoder: Encoder, effects: np.ndarray) -> "LeakSearch":
+    def of(encoder: Encoder, effects: np.ndarray) -> LeakSearch:
         """`effects` has an entry for each feature."""
         single = np.flatnonzero(np.diff(encoder.starts) == 1)
         order = np.argsort(-effects[encoder.starts[single]], kind="stable")
         return LeakSearch(encoder, single[order[: len(_LIMITS)]].tolist())
 
-    def sums(self, values: np.ndarray, columns: "Columns", y: np.ndarray) -> tuple[np.ndarray, ...]:
+    def sums(self, values: np.ndarray, columns: Columns, y: np.ndarray) -> tuple[np.ndarray, ...]:
         """`y` is about centred."""
         powers = np.stack([np.ones(len(y)), y, y * y])
         of_y = np.tile(powers.sum(axis=1)[:, None], values.shape[1])  # n, Σy and Σy², where each column is filled
@@ -80,7 +80,7 @@ class Columns:
     present: np.ndarray  # (rows, gappy columns)
 
     @staticmethod
-    def of(values: np.ndarray, means: np.ndarray) -> "Columns":
+    def of(values: np.ndarray, means: np.ndarray) -> Columns:
         centred = values - means
         total = centred.sum(axis=0)
         gappy = np.flatnonzero(np.isnan(total))

@@ -28,7 +28,7 @@ class Sequence:
     neighbours: np.ndarray  # Σ xᵢ·xᵢ₊₁, where the two differ: copies of a row are held out together already
 
     @staticmethod
-    def of(x: np.ndarray) -> "Sequence":
+    def of(x: np.ndarray) -> Sequence:
         """x is (columns, rows)."""
         steps = np.diff(x)
         sums = x.sum(axis=1), np.vecdot(x, x), np.vecdot(x[:, 1:] * _differ(x[:, 1:], x[:, :-1]), x[:, :-1])
@@ -36,7 +36,7 @@ class Sequence:
             x.shape[1], x[:, 0].copy(), x[:, -1].copy(), (steps > 0).sum(axis=1), (steps < 0).sum(axis=1), *sums
         )
 
-    def __add__(self, later: "Sequence") -> "Sequence":
+    def __add__(self, later: Sequence) -> Sequence:
         return Sequence(
             self.count + later.count,
             self.first,

@@ -24,7 +24,7 @@ class Fitted:
     hint: list[str] = field(default_factory=list)  # of what terms would gain
 
     @staticmethod
-    def of_linear(prepared: Prepared, encoder: Encoder, sweep: Sweep, baseline: np.ndarray) -> "Fitted":
+    def of_linear(prepared: Prepared, encoder: Encoder, sweep: Sweep, baseline: np.ndarray) -> Fitted:
         """`encoder` is the one that the sweep was fitted with."""
         path, chosen, blank = sweep.linear, sweep.model(), blank_model(prepared, encoder)
         assert path is not None and sweep.best_index is not None and sweep.lowest_index is not None

@@ -141,7 +141,7 @@ class Prepared:
     @staticmethod
     def of(
         data: Any, columns: dict[str, Any], options: ReadOptions, family: str, power: float | None, **how: Any
-    ) -> "Prepared":
+    ) -> Prepared:
         """`columns` maps each option that gives columns a part to their names, and `how` goes to `Table`."""
         table = Table(data, [str(name) for name in as_list(columns["target"])], options, **how)
         with table.advising():

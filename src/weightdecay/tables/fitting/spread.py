@@ -28,7 +28,7 @@ class Errors:
     errors: np.ndarray  # (targets, rows): truth minus a prediction that was made without the row
 
     @staticmethod
-    def of(sweep: Sweep, rows: Chunk) -> "Errors | None":
+    def of(sweep: Sweep, rows: Chunk) -> Errors | None:
         """`rows` are those whose errors the sweep was asked to keep. Some of them may never have been held out."""
         sample = None if sweep.scores is None else sweep.scores.sample
         if sample is None or sweep.best_index is None:

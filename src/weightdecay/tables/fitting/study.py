@@ -36,7 +36,7 @@ class Study:
     @staticmethod
     def of(
         data: Any, columns: dict[str, Any], options: ReadOptions, copies: str | None, test: Any, **how: Any
-    ) -> "Study":
+    ) -> Study:
         """`columns` maps each option that gives columns a part to their names, and `how` goes to `Table`."""
         prepared = Prepared.of(data, columns, options, test=test, **how)
         units = Units(prepared, copies)

@@ -34,7 +34,7 @@ class TestResult:
     card: Scorecard  # its two columns are the model's and the baseline's
     surprises: Surprises
 
-    def __add__(self, other: "TestResult") -> "TestResult":
+    def __add__(self, other: TestResult) -> TestResult:
         return TestResult(self.card + other.card, self.surprises + other.surprises)
 
     @property

@@ -16,10 +16,10 @@ class Distinct:
     n_cells: int
 
     @staticmethod
-    def of(values: np.ndarray, n_cells: int) -> "Distinct":
+    def of(values: np.ndarray, n_cells: int) -> Distinct:
         return Distinct(_smallest(hash_array(values, categorize=False)), n_cells)
 
-    def __add__(self, other: "Distinct") -> "Distinct":
+    def __add__(self, other: Distinct) -> Distinct:
         return Distinct(_smallest(np.concatenate([self.smallest, other.smallest])), self.n_cells + other.n_cells)
 
     @property

@@ -25,7 +25,7 @@ class Measures:
     distinct: dict[int, Distinct]  # of columns that may be identifiers or may count the rows
 
     @staticmethod
-    def of(encoder: Encoder, named: Collection[int], n_read: int, block: Block) -> "Measures":
+    def of(encoder: Encoder, named: Collection[int], n_read: int, block: Block) -> Measures:
         """`named` are columns whose different values are counted whatever they hold."""
         values = encoder.values(block)
         low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
@@ -45,7 +45,7 @@ class Measures:
         n_low, n_high = (np.count_nonzero(values == end, axis=0) for end in (low, high))
         return Measures(count, total, low, high, n_low, n_high, whole, distinct)
 
-    def __add__(self, other: "Measures") -> "Measures":
+    def __add__(self, other: Measures) -> Measures:
         low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
         both = {index: self.distinct[index] + other.distinct[index] for index in self.distinct.keys() & other.distinct}
         return Measures(

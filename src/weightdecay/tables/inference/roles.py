@@ -38,7 +38,7 @@ class Roles:
     has_labels: bool = False  # the target is text, in which a word such as None names a class
 
     @staticmethod
-    def of(table: Table, **given: Any) -> "Roles":
+    def of(table: Table, **given: Any) -> Roles:
         """From each option's columns, under the table's own names."""
         found = {option: list(dict.fromkeys(table.find(as_list(names)))) for option, names in given.items()}
         if not found["target"]:

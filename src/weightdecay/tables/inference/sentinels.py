@@ -77,7 +77,7 @@ class _Ends:
 
     counts: Counter[float]
 
-    def __add__(self, other: "_Ends") -> "_Ends":
+    def __add__(self, other: _Ends) -> _Ends:
         counts = self.counts + other.counts
         ordered = sorted(counts)
         return _Ends(Counter({value: counts[value] for value in ordered[:_ENDS] + ordered[-_ENDS:]}))

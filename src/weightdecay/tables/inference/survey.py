@@ -30,7 +30,7 @@ class Reading:
     high: float = -np.inf
     stray: Cell | None = None
 
-    def __add__(self, other: "Reading") -> "Reading":
+    def __add__(self, other: Reading) -> Reading:
         low, high = min(self.low, other.low), max(self.high, other.high)
         return Reading(self.count + other.count, low, high, self.stray or other.stray)
 
@@ -48,7 +48,7 @@ class TextFacts:
     short_years: bool = False
 
     @staticmethod
-    def of(block: Block, name: str, text: Text, first_year: int) -> "TextFacts":
+    def of(block: Block, name: str, text: Text, first_year: int) -> TextFacts:
         lexicon, counts = text.lexicon, text.counts()
         levels: Counter[str] = Counter()
         for word, count in zip(lexicon.words, counts.tolist(), strict=True):
@@ -84,7 +84,7 @@ class TextFacts:
             short_years=len(dated) > 0 and has_short_year(lexicon.words[dated[0]]),
         )
 
-    def __add__(self, other: "TextFacts") -> "TextFacts":
+    def __add__(self, other: TextFacts) -> TextFacts:
         if isinstance(self.levels, Counter) and isinstance(other.levels, Counter):
             levels = _bounded(self.levels + other.levels)
         else:
@@ -129,7 +129,7 @@ class Survey:
     gap_words: Counter[str] = field(default_factory=Counter)  # that the first target has in the other rows
 
     @staticmethod
-    def of(roles: Roles, used: Collection[str], first_year: int, block: Block) -> "Survey":
+    def of(roles: Roles, used: Collection[str], first_year: int, block: Block) -> Survey:
         usable = roles.with_targets(block)
         texts = {name: text for name, text in usable.texts.items() if name in used}
         facts = {name: TextFacts.of(usable, name, text, first_year) for name, text in texts.items()}
@@ -147,7 +147,7 @@ class Survey:
     def n_rows(self) -> int:
         return sum(self.block_rows)
 
-    def __add__(self, other: "Survey") -> "Survey":
+    def __add__(self, other: Survey) -> Survey:
         both = {name: self.texts[name] + other.texts[name] for name in self.texts.keys() & other.texts.keys()}
         return Survey(
             self.n_read + other.n_read,

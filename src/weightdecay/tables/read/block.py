@@ -22,10 +22,10 @@ class Text:
     codes: np.ndarray
 
     @staticmethod
-    def of(column: pd.Series) -> "Text":
+    def of(column: pd.Series) -> Text:
         try:
             codes, cells = pd.factorize(column)
-        except (TypeError, NotImplementedError):  # lists and the like
+        except TypeError, NotImplementedError:  # lists and the like
             codes, cells = pd.factorize(column.map(str))
         spelt = [cell if isinstance(cell, str) else spell(cell) for cell in cells.tolist()]
         return Text(Lexicon([*spelt, ""]), np.where(codes < 0, len(spelt), codes).astype(np.int32))
@@ -71,13 +71,13 @@ class Block:
     def column(self, name: str) -> np.ndarray:
         return self.numbers[:, self.places[name]]
 
-    def take(self, kept: np.ndarray) -> "Block":
+    def take(self, kept: np.ndarray) -> Block:
         if kept.dtype == np.bool_ and kept.all():
             return self
         texts = {name: Text(text.lexicon, text.codes[kept]) for name, text in self.texts.items()}
         return replace(self, rows=self.rows[kept], numbers=self.numbers[kept], texts=texts)
 
-    def renamed(self, names: Mapping[str, str]) -> "Block":
+    def renamed(self, names: Mapping[str, str]) -> Block:
         def each(columns: frozenset[str]) -> frozenset[str]:
             return frozenset(names[name] for name in columns)
 
@@ -117,7 +117,7 @@ class Block:
                 empty[empty] = [is_filler(text.lexicon.cells[code]) for code in text.codes[empty].tolist()]
         return empty
 
-    def without_blanks(self, blank: np.ndarray) -> "Block":
+    def without_blanks(self, blank: np.ndarray) -> Block:
         return replace(self.take(~blank), blank_rows=self.rows[blank])
 
 

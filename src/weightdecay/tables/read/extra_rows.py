@@ -49,7 +49,7 @@ class _Sums:
     words: np.ndarray  # cells that are neither numbers nor missing
 
     @staticmethod
-    def of(block: Block, place: dict[str, int]) -> "_Sums":
+    def of(block: Block, place: dict[str, int]) -> _Sums:
         sums = _Sums(len(block), np.zeros((2, len(place))), *np.zeros((3, len(place))))
         stored, values = [place[name] for name in block.places], block.numbers
         total, count = values.sum(axis=0), np.full(len(stored), len(block))
@@ -74,10 +74,10 @@ class _Sums:
                 sums.nonzero[column] = counts[read & (numbers.with_point != 0)].sum()
         return sums
 
-    def __add__(self, other: "_Sums") -> "_Sums":
+    def __add__(self, other: _Sums) -> _Sums:
         return _Sums(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
-    def __sub__(self, other: "_Sums") -> "_Sums":
+    def __sub__(self, other: _Sums) -> _Sums:
         return _Sums(*(mine - theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
@@ -85,7 +85,7 @@ class _Sums:
         """How many columns hold a number."""
         return int(np.count_nonzero(self.numbers))
 
-    def matches(self, expected: np.ndarray, others: "_Sums", tolerance: float) -> np.ndarray:
+    def matches(self, expected: np.ndarray, others: _Sums, tolerance: float) -> np.ndarray:
         """Marks the columns whose total is as `expected`. A match with one or two other cells says nothing."""
         close = np.isclose(self.total, expected, rtol=tolerance, atol=0).any(axis=0)
         return close & (self.numbers > 0) & (self.nonzero > 0) & (others.nonzero > 2)
@@ -99,7 +99,7 @@ class _Rows:
     sums: _Sums
     label: str | None = None
 
-    def __add__(self, other: "_Rows") -> "_Rows":
+    def __add__(self, other: _Rows) -> _Rows:
         return _Rows(self.number, self.sums + other.sums, self.label)
 
 
@@ -114,7 +114,7 @@ class Ledger:
     tail: list[tuple[int, str | None]]  # the last rows, each with its only cell if that is text
 
     @staticmethod
-    def of(block: Block, names: Sequence[str]) -> "Ledger":
+    def of(block: Block, names: Sequence[str]) -> Ledger:
         place = {name: index for index, name in enumerate(names)}
         labels = _labels(block)
 
@@ -137,7 +137,7 @@ class Ledger:
             [(int(block.rows[position]), _lone_cell(block, position)) for position in last],
         )
 
-    def __add__(self, later: "Ledger") -> "Ledger":
+    def __add__(self, later: Ledger) -> Ledger:
         labelled = self.labelled | {
             label: self.labelled[label] + rows if label in self.labelled else rows
             for label, rows in later.labelled.items()

@@ -24,7 +24,7 @@ class _Column:
     doubtful: dict[str, str] = field(default_factory=dict)  # mark → a cell in which it could be either
 
     @staticmethod
-    def of(text: Text) -> "_Column":
+    def of(text: Text) -> _Column:
         numbers, words, counts = text.lexicon.numbers, text.lexicon.words, text.counts()
         readable, has_point, has_comma = numbers.readable, ~np.isnan(numbers.with_point), ~np.isnan(numbers.with_comma)
         lead = int(counts[readable].sum() - counts[~readable & ~text.lexicon.missing].sum())
@@ -39,7 +39,7 @@ class _Column:
             lead, *({mark: min(found) for mark, found in each.items() if found} for each in (needs, doubtful))
         )
 
-    def __add__(self, other: "_Column") -> "_Column":
+    def __add__(self, other: _Column) -> _Column:
         return _Column(self.lead + other.lead, _merged(self.needs, other.needs), _merged(self.doubtful, other.doubtful))
 
 
@@ -51,14 +51,14 @@ class Evidence:
     parsed_with: ParsedWith | None
 
     @staticmethod
-    def of(block: Block, used: Collection[str]) -> "Evidence":
+    def of(block: Block, used: Collection[str]) -> Evidence:
         columns = {name: _Column.of(text) for name, text in block.texts.items() if name in used}
         parsed = block.parsed_with
         return Evidence(
             columns, None if parsed is None else ParsedWith(parsed.mark, parsed.shown, parsed.unsure.intersection(used))
         )
 
-    def __add__(self, other: "Evidence") -> "Evidence":
+    def __add__(self, other: Evidence) -> Evidence:
         columns = self.columns | {name: self.columns.get(name, _Column()) + c for name, c in other.columns.items()}
         mine, theirs = self.parsed_with, other.parsed_with
         if mine and theirs and mine != theirs:

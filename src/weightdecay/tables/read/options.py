@@ -36,7 +36,7 @@ class ReadOptions:
     all_rows: bool = False
 
     @staticmethod
-    def of(given: dict[str, Any]) -> "ReadOptions":
+    def of(given: dict[str, Any]) -> ReadOptions:
         known = [field.name for field in fields(ReadOptions)]
         if unknown := sorted(given.keys() - known):
             raise InputError(f"There is no option {unknown[0]!r}. The options for reading are {', '.join(known)}.")

@@ -64,7 +64,7 @@ class _Finish:
 class _ByFile:
     facts: dict[str, Any]
 
-    def __add__(self, other: "_ByFile") -> "_ByFile":
+    def __add__(self, other: _ByFile) -> _ByFile:
         return _ByFile(self.facts | {file: combine(self.facts.get(file), new) for file, new in other.facts.items()})
 
 

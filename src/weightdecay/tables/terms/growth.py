@@ -39,7 +39,7 @@ class Learnt:
     curvature: float  # summed over the rows
 
     @staticmethod
-    def of(structure: Structure, fit: Fit) -> "Learnt":
+    def of(structure: Structure, fit: Fit) -> Learnt:
         strengths, dof = (
             dict(zip(structure.pieces, structure.by_piece(v), strict=True)) for v in (fit.strengths, fit.dof)
         )

@@ -55,7 +55,7 @@ class Candidate:
         se = tally([(self.by_fold(index) - others)[None, None]], 1, weights).standard_error()
         return None if se is None else float(se[0, 0])
 
-    def clearly_beats(self, other: "Candidate") -> bool:
+    def clearly_beats(self, other: Candidate) -> bool:
         """By a standard error. A few wild rows can make that huge, so a large gain counts in any case."""
         se = self.gain_se(self.best, other.by_fold(other.best)) or 0
         gain = other.loss - self.loss - _ROUNDING * (self.scores.baseline or 0)

@@ -80,7 +80,7 @@ class Structure:
     design: Design
 
     @staticmethod
-    def of(encoder: Encoder, pieces: Sequence[Piece]) -> "Structure":
+    def of(encoder: Encoder, pieces: Sequence[Piece]) -> Structure:
         largest = max(pieces, key=lambda piece: piece.n_levels)
         n_levels = largest.n_levels if largest.n_levels > MANY_LEVELS else 0
         ordered = sorted(pieces, key=lambda piece: piece is largest and n_levels > 0)

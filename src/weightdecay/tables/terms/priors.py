@@ -67,7 +67,7 @@ class Shapes:
     sizes: np.ndarray  # the prior's standard deviation of each, with 1 for the first
 
     @staticmethod
-    def of(axis: Axis, cells: Cells, roughness: float) -> "Shapes":
+    def of(axis: Axis, cells: Cells, roughness: float) -> Shapes:
         """Variances fall as frequency^-roughness."""
         waves, n_rows, size = _waves(axis, roughness), cells.touched.shape[1], axis.size
         pairs, products = cells.touched[:, None] * size + cells.touched, cells.share[:, None] * cells.share

@@ -26,7 +26,7 @@ class Moments:
     E: Array = None  # sparse, (levels, other cells)
 
     @staticmethod
-    def of(design: Design, cells: Array, working: Working) -> "Moments":
+    def of(design: Design, cells: Array, working: Working) -> Moments:
         c, pull = working
         b, squares = design.products(cells, pull), pull**2 @ np.divide(1, c, out=np.zeros_like(c), where=c > 0)
         if not design.n_levels:
@@ -35,8 +35,8 @@ class Moments:
         E = scale_rows(levels, c).T.tocsr() @ others
         return Moments(gram(design, others, c), b, squares, c @ levels.power(2), E)
 
-    def __add__(self, other: "Moments") -> "Moments":
-        return Moments(*map(combine, vars(self).values(), vars(other).values()))
+    def __add__(self, other: Moments) -> Moments:
+        return Moments(*map(combine, vars(self).values(), vars(other).values(), strict=True))
 
 
 class Tall(Quadratic):
@@ -49,7 +49,7 @@ class Tall(Quadratic):
             self.totals = np.append(self.totals, moments.E[:, [0]].toarray())
             self._basis = design.basis[: moments.E.shape[1], : len(moments.H)]
 
-    def only(self, response: int) -> "Tall":
+    def only(self, response: int) -> Tall:
         own = slice(response, response + 1)
         return Tall(self.design, replace(self.moments, b=self.moments.b[own], squares=self.squares[own]))
 

@@ -47,7 +47,7 @@ class Wide(Quadratic):
         coef = residuals @ self.A * self.scale / strengths[..., self.groups]
         return np.column_stack([self.mean_response - coef @ self.means, coef])
 
-    def only(self, response: int) -> "Wide":
+    def only(self, response: int) -> Wide:
         if self._keeps_kernels:
             _ = self.kernels  # made now, so that the copies share them
         one, own = copy(self), slice(response, response + 1)

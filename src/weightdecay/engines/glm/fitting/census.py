@@ -30,7 +30,7 @@ class Census:
     counts: np.ndarray  # of the rows in which each statistic is above 0: a class's rows, or the targets above 0
 
     @staticmethod
-    def of(family: Likelihood, chunk: Chunk) -> "Census":
+    def of(family: Likelihood, chunk: Chunk) -> Census:
         columns = (sparse_scatter if is_sparse(chunk.X) else Scatter.of)(chunk.X, chunk.weights)
         if not columns.squares.sum() + (columns.centre.mean**2).sum() < LARGEST_VALUE**2:
             chunk.require_finite()
@@ -40,10 +40,10 @@ class Census:
             len(chunk), float(weights @ weights), columns, weights @ statistics, np.ones(len(chunk)) @ (statistics > 0)
         )
 
-    def __add__(self, other: "Census") -> "Census":
-        return Census(*map(add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: Census) -> Census:
+        return Census(*map(add, vars(self).values(), vars(other).values(), strict=True))
 
-    def of_columns(self, kept: np.ndarray) -> "Census":
+    def of_columns(self, kept: np.ndarray) -> Census:
         return replace(self, columns=Scatter(self.weight, self.columns.centre[kept], self.columns.squares[kept]))
 
     @property

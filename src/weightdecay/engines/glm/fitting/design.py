@@ -27,7 +27,7 @@ class Design:
     options: Options
 
     @staticmethod
-    def of(census: Census, options: Options) -> "Design":
+    def of(census: Census, options: Options) -> Design:
         centre, variance, zero = census.columns.centre, census.variance, np.zeros(len(census.variance))
         if not options.fit_intercept:
             return Design(zero, zero, _inverse_root(variance + centre.mean**2), options)

@@ -41,7 +41,7 @@ class Fits:
     def __len__(self) -> int:
         return len(self.alphas)
 
-    def __getitem__(self, chosen: Any) -> "Fits":
+    def __getitem__(self, chosen: Any) -> Fits:
         return replace(self, **{name: values[chosen] for name, values in vars(self).items() if values is not None})
 
 
@@ -54,7 +54,7 @@ class Point(NamedTuple):
     gradient: Array
     curvature: np.ndarray  # (fits, outputs): about the sum of ℓ″ over the rows
 
-    def take(self, chosen: np.ndarray) -> "Point":
+    def take(self, chosen: np.ndarray) -> Point:
         return Point(*(values[chosen] for values in self))
 
 
@@ -69,7 +69,7 @@ class Objective:
     _interrupted: Event = field(default_factory=Event)
 
     @staticmethod
-    def of(source: Source, family: Likelihood, design: Design, needs_whole_hessians: bool) -> "Objective":
+    def of(source: Source, family: Likelihood, design: Design, needs_whole_hessians: bool) -> Objective:
         return Objective(source, family, design, Rows(source, design, family).in_float32(), None, needs_whole_hessians)
 
     def rows(self, exact: bool) -> Rows:

@@ -61,7 +61,7 @@ class Rows:
     family: Likelihood
     dtype: Any = np.float64
 
-    def in_float32(self) -> "Rows | None":
+    def in_float32(self) -> Rows | None:
         """None for rows that aren't in this machine's memory, or don't fit it or float32."""
         source, design = self.source, self.design
         if not (isinstance(source, ArraySource) and source.device is None and isinstance(design, Design)):
@@ -114,7 +114,7 @@ class Rows:
         chunk_rows, cost = max(_HESSIAN_CELLS // width, 4 * width), width * (width // 2 + CELL_COST)
         return self._run(partial(_gram, self.design), Membership(), chunk_rows, cost, row_cells=0)
 
-    def _models(self, theta: Array, members: Membership) -> "_Models":
+    def _models(self, theta: Array, members: Membership) -> _Models:
         coef, intercept = self.design.coefficients(theta)
         coef = coef if is_tensor(coef) else coef.astype(self.dtype, copy=False)
         return _Models(self.family, self.design, coef, intercept, members, self.dtype)

@@ -29,7 +29,7 @@ class Components:
     dominant: np.ndarray
 
     @staticmethod
-    def of(rows: Chunk, census: Census, options: Options, device: Any) -> "Components":
+    def of(rows: Chunk, census: Census, options: Options, device: Any) -> Components:
         dominant = _dominant_columns(census, options)
         if len(dominant):  # an infinite scale takes a column out
             scale = np.ones(rows.X.shape[1])
@@ -77,7 +77,7 @@ class FilledColumns:
     width: int
 
     @staticmethod
-    def of(source: ArraySource) -> "FilledColumns | None":
+    def of(source: ArraySource) -> FilledColumns | None:
         X = source.data.X
         kept = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]))
         if not 0 < len(kept) < _MOSTLY_FILLED * X.shape[1]:

@@ -26,7 +26,7 @@ class Rough:
     shape: Array  # and of the penalty's shape
 
     @staticmethod
-    def of(gram: np.ndarray, shape: np.ndarray, weight: float, device: Any) -> "Rough":
+    def of(gram: np.ndarray, shape: np.ndarray, weight: float, device: Any) -> Rough:
         """The basis solves gram·v = s·(gram + shape)·v, which stays accurate when the columns' scales differ."""
         gram = gram / weight
         both = gram + np.diag(shape / np.median(shape[:-1]) + _FLOOR)
@@ -36,10 +36,10 @@ class Rough:
         return Rough(basis, np.maximum(values, _FLOOR), shape @ basis**2)
 
     @staticmethod
-    def diagonal(shape: np.ndarray) -> "Rough":
+    def diagonal(shape: np.ndarray) -> Rough:
         return Rough(None, np.ones(1), shape)
 
-    def beside(self, vectors: Array) -> "Rough":
+    def beside(self, vectors: Array) -> Rough:
         return Rough(*(None if each is None else like(each, vectors) for each in vars(self).values()))
 
     def solve(self, vectors: Array, fits: Fits, curvature: np.ndarray, secant: Any) -> Array:

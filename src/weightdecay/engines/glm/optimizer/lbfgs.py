@@ -59,7 +59,7 @@ class _Progress:
     idle: np.ndarray  # iterations since the gain last halved
 
     @staticmethod
-    def start(is_precise: np.ndarray, is_troubled: np.ndarray) -> "_Progress":
+    def start(is_precise: np.ndarray, is_troubled: np.ndarray) -> _Progress:
         count = len(is_precise)
         gain, next_gain, least_gain = np.zeros(count), np.zeros(count), np.full(count, np.inf)
         precisions = is_precise, is_troubled.copy(), is_troubled
@@ -67,7 +67,7 @@ class _Progress:
             np.arange(count), *precisions, np.ones(count), gain, next_gain, least_gain, np.zeros(count, np.intp)
         )
 
-    def take(self, kept: np.ndarray) -> "_Progress":
+    def take(self, kept: np.ndarray) -> _Progress:
         return _Progress(*(values[kept] for values in vars(self).values()))
 
     def note(self, gain: np.ndarray) -> None:

@@ -67,7 +67,7 @@ class Checkpoint:
         for header in map(read_header, sorted(self.folder.glob(f"going-{repeat}-*.safetensors"))):
             decays = json.loads(header.get("decays", "[]"))
             lrs = json.loads(header["lrs"]) if "lrs" in header else [self.lr] * len(decays)
-            groups.append(list(map(Point, lrs, decays)))
+            groups.append(list(map(Point, lrs, decays, strict=True)))
         return groups
 
     def finish(self, repeat: int, points: list[Point], runs: list[Run]) -> list[Run]:

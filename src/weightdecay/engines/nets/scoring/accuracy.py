@@ -42,7 +42,7 @@ class Accuracy:
     as_the_loss: bool = False  # compare what the loss compares, which for a causal model is each next token
 
     @staticmethod
-    def of(output: Any, batch: Any, uses: UseWatcher, calls: list[Classification]) -> "Accuracy":
+    def of(output: Any, batch: Any, uses: UseWatcher, calls: list[Classification]) -> Accuracy:
         scores, labels = scores_in(output), labels_in(truth_of(batch))
         if len(calls) == 1 and not (isinstance(scores, Tensor) and isinstance(labels, Tensor) and labels.ndim == 1):
             return Accuracy(as_the_loss=True)

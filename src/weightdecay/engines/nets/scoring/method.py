@@ -72,7 +72,7 @@ class _Seen:
     gives_count: bool
 
     @staticmethod
-    def of(single: Single, task: Task, batch: Any, gives_count: bool | None = None) -> "_Seen":
+    def of(single: Single, task: Task, batch: Any, gives_count: bool | None = None) -> _Seen:
         n_rows = rows_in(batch)
         watcher = LossWatcher(n_rows, may_loop_over_rows=n_rows > 1)
         loss, count, output = task.evaluate(single.model, map_tensors(torch.clone, batch), watcher, gives_count)
@@ -140,7 +140,7 @@ def _free_of_batching(
     )
 
 
-def _least_rows(single: Single, batches: Batches, sample: list[Any], check: "_Check", row_bytes: float) -> int:
+def _least_rows(single: Single, batches: Batches, sample: list[Any], check: _Check, row_bytes: float) -> int:
     """Small batches of tensors are scored several at a time. `row_bytes` doesn't count what frozen layers need."""
     is_measured = all(parameter.requires_grad for parameter in single.model.parameters())
     if not (batches.in_memory and is_measured and len(sample) > 1 and check.holds_joined(sample[0], sample[1])):

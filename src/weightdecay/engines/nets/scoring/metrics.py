@@ -70,7 +70,7 @@ class WholeSet:
             values = [self._value(name, score, *pair) for pair in (plain, padded)]
             if math.isclose(*values, rel_tol=1e-5) or all(map(math.isnan, values)):
                 return self._joined(slice(None), self.ignored)
-        except (CannotJoinError, RuntimeError, ValueError, IndexError):
+        except CannotJoinError, RuntimeError, ValueError, IndexError:
             pass
         raise InputError(
             f"Metric {name!r} needs the whole held-out set, and its batches differ in shape. Make it skip labels of "

@@ -36,11 +36,11 @@ class Term:
     cell_counts: Callable[[], Tensor] | None = None  # in proportion to what each cell adds to the count; equal if None
 
     @staticmethod
-    def of_mean(mean: Tensor, count: Any, cells: Callable[[], Tensor], **more: Any) -> "Term":
+    def of_mean(mean: Tensor, count: Any, cells: Callable[[], Tensor], **more: Any) -> Term:
         total = at_least_float32(mean) * count
         return Term(torch.where(count == 0, 0, total) if isinstance(count, Tensor) else total, count, cells, **more)
 
-    def times(self, factor: Any) -> "Term":
+    def times(self, factor: Any) -> Term:
         return replace(self, total=self.total * factor, scale=self.scale * factor)
 
 

@@ -32,7 +32,7 @@ class FoldScore:
     by_row: Tally | None = None
 
     @staticmethod
-    def of_rows(scored: Scored) -> "FoldScore":
+    def of_rows(scored: Scored) -> FoldScore:
         losses, consumed = scored
         return FoldScore(losses.mean[:-1], losses.weight, consumed, losses)
 

@@ -23,7 +23,7 @@ class Gains:
     wide: np.ndarray | None
 
     @staticmethod
-    def of(gain: np.ndarray, uses: int, exact: bool) -> "Gains":
+    def of(gain: np.ndarray, uses: int, exact: bool) -> Gains:
         """`uses` counts the vectors that it will meet. `exact` keeps tiny gains to full relative accuracy."""
         if exact or uses * gain.size <= WORTH_COMPRESSING:
             return Gains(gain, None)

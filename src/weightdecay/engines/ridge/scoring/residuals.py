@@ -52,7 +52,7 @@ class Scorer:
     consumers: Consumers
 
     @staticmethod
-    def of(path: RidgePath, n_rows: int, exact: bool, consumers: Consumers) -> "Scorer":
+    def of(path: RidgePath, n_rows: int, exact: bool, consumers: Consumers) -> Scorer:
         return Scorer(path, Gains.of(-path.gain, n_rows * path.z.shape[1], exact), consumers)
 
     @property

@@ -119,7 +119,7 @@ def _open(path: Path, wanted: Sequence[str], options: ReadOptions) -> TableFile:
     if suffix in _WHOLE_FILE_READERS:
         try:
             return FrameFile(_WHOLE_FILE_READERS[suffix](path), str(path), first_row=1)
-        except (ImportError, MemoryError, PermissionError, InputError):
+        except ImportError, MemoryError, PermissionError, InputError:
             raise
         except Exception as error:  # each library has its own errors for a damaged file
             raise InputError(f"{path} can't be read as a {suffix} table: {error}") from error

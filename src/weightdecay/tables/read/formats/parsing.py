@@ -17,8 +17,6 @@ from weightdecay.tables.cells.words import MISSING_SPELLINGS, is_filler
 from weightdecay.tables.read.block import Block, ParsedWith, Text, to_block
 from weightdecay.tables.read.formats.dialect import Dialect
 
-# Before 3.1, pandas' quick parser stops after 17 digits, and counts leading zeros among them.
-_DROPS_DIGITS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 _SCANNED_BYTES = 2**17  # at a time, which stay in a core's cache
 _UNUSED_BYTES = b"\x1a\x02\x03\x04\x05\x06"
 _MOST_SPARE_COLUMNS = 20_000
@@ -92,7 +90,7 @@ class Parser:
             skip_blank_lines=False,
             low_memory=False,
             skiprows=[row + 1 for row in skipping] or None,
-            **options | ({"float_precision": "round_trip"} if _DROPS_DIGITS and b"00000000" in raw else {}),
+            **options,
         )
         return frame[1:]
 
