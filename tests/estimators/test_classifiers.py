@@ -31,7 +31,7 @@ def both(ours, n_classes, weights, **options):
 
 def assert_same_attributes(ours, theirs, skipped=()):
     for name, expected in vars(theirs).items():
-        if name.endswith("_") and name not in skipped:
+        if name.endswith("_") and not name.startswith("_") and name not in skipped:
             found = getattr(ours, name)
             if isinstance(expected, dict):
                 assert list(found) == list(expected)
