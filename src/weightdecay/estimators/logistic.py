@@ -110,7 +110,7 @@ class LogisticRegressionCV(LinearClassifier):
             None if self.class_weight is None else ClassTotals.of(y, given_weights).factors(classes, self.class_weight)
         )
         weights = given_weights if factors is None else factors[codes] * (1 if given_weights is None else given_weights)
-        split_params, score_params = routed(self, given_weights, params, has_scorer=True)
+        split_params, score_params = routed(self, weights, params, has_scorer=True)
         if "groups" in split_params and (self.cv is None or isinstance(self.cv, Integral)):
             folds = make_folds(self.cv, len(y), split_params["groups"], 0, y, X, codes)
         else:
