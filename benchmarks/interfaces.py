@@ -35,7 +35,7 @@ X = pd.read_csv("t.csv")
 y = X.pop("y")
 model = make_pipeline(StandardScaler(), LogisticRegressionCV(alphas=30, scoring="neg_log_loss")).fit(X, y)
 joblib.dump(model, "model.joblib")
-plt.semilogx(model[-1].Cs_, model[-1].scores_["yes"].mean(axis=0))
+plt.semilogx(model[-1].alphas_, model[-1].scores_.mean(axis=(0, 1)))
 plt.savefig("curve.png")
 """
 PREDICT_CLASSES = """

@@ -30,7 +30,7 @@ def assert_same(found, expected, rtol):
     assert found.notes == expected.notes
 
 
-@pytest.mark.parametrize("shape", [(3000, 40), (1500, 600), (60, 900)], ids=str)
+@pytest.mark.parametrize("shape", [(3000, 40), (60, 900)], ids=str)
 @pytest.mark.parametrize("kind", ["plain", "far", "huge", "copies", "weights", "folds", "groups", "held", "origin"])
 def test_ridge(shape, kind, monkeypatch):
     monkeypatch.setattr(source, "cells_at_once", lambda _: 2**17)

@@ -15,10 +15,8 @@ from weightdecay.base.errors import InputError, needs_extra
 
 Array = Any
 
-_HALVED_WIDTH = 512
 _SHARE_OF_CARD = 32  # for one array. Work on a chunk holds several
 _UNKNOWN_CARD_BYTES = 2**33
-_PINNED_BYTES = range(2**17, 2**28)  # smaller copies gain nothing, and PyTorch keeps pinned memory for reuse
 
 
 def is_sparse(array: Array) -> bool:
@@ -57,10 +55,7 @@ def host(array: Array) -> np.ndarray:
     if is_sparse(array):
         return array.toarray()
     require_dense_tensor(array)
-    tensor = (array.float() if str(array.dtype) == "torch.bfloat16" else array).detach()
-    if tensor.is_cuda and tensor.nbytes in _PINNED_BYTES:  # a card writes to pinned memory many times faster
-        return sys.modules["torch"].empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor).numpy()
-    return tensor.cpu().numpy()
+    return (array.float() if str(array.dtype) == "torch.bfloat16" else array).detach().cpu().numpy()
 
 
 def require_dense_tensor(tensor: Array) -> None:
@@ -89,26 +84,6 @@ def like(values: np.ndarray, reference: Array) -> Array:
 
 def empty_beside(reference: Array, shape: tuple[int, ...]) -> Array:
     return reference.new_empty(shape) if is_tensor(reference) else np.empty(shape, reference.dtype)
-
-
-def squared_lengths(vectors: Array) -> Array:
-    """Along the last axis. PyTorch's vecdot would first store every square."""
-    if is_tensor(vectors):
-        return sys.modules["torch"].linalg.vector_norm(vectors, dim=-1) ** 2
-    return np.vecdot(vectors, vectors)
-
-
-def gram(matrix: Array) -> np.ndarray:
-    """matrixᵀ·matrix. NumPy sees for itself that this is symmetric. On a card, a quarter is mirrored here."""
-    if not is_tensor(matrix) or matrix.shape[1] < _HALVED_WIDTH:
-        return host(matrix.T @ matrix)
-    half = matrix.shape[1] // 256 * 128  # whole tiles
-    left, right = matrix[:, :half], matrix[:, half:]
-    product = matrix.new_empty((matrix.shape[1],) * 2)
-    product[:half] = left.T @ matrix
-    product[half:, half:] = right.T @ right
-    product[half:, :half] = product[:half, half:].T
-    return host(product)
 
 
 def positions(values: Array) -> Array:

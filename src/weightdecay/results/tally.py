@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from weightdecay.base.devices import Array, host, like, namespace, squared_lengths
+from weightdecay.base.devices import Array, host, like, namespace
 from weightdecay.results.parts import Scores
 
 
@@ -77,11 +77,11 @@ def tally(blocks: Iterable[Array], n_targets: int, weights: np.ndarray | None = 
         if not sums:
             count, xp = losses.shape[-1], namespace(losses)
             w = like(np.ones(count) if weights is None else weights, losses)
-        sums.append(_sums(losses, w, weights is None))
+        sums.append(_sums(xp, losses, w, weights is None))
         if n_targets > 1:
             pooled += losses.sum(axis=0) if len(losses) > 1 else losses[0]
     pooled = pooled / n_targets if n_targets > 1 else losses[0]
-    sums.append(_sums(pooled[None], w, weights is None) if n_targets > 1 else sums[0])
+    sums.append(_sums(xp, pooled[None], w, weights is None) if n_targets > 1 else sums[0])
     totals: tuple[float, float] = (
         (count, count) if weights is None else (float(weights.sum()), float(weights @ weights))
     )
@@ -89,9 +89,9 @@ def tally(blocks: Iterable[Array], n_targets: int, weights: np.ndarray | None = 
     return Tally(count, *totals, loss, cross, squares, host(pooled @ (xp.stack([pooled[0], pooled[-1]]) * (w * w)).T))
 
 
-def _sums(losses: Array, weights: Array, equal_weights: bool) -> tuple[Array, Array, Array]:
+def _sums(xp: Any, losses: Array, weights: Array, equal_weights: bool) -> tuple[Array, Array, Array]:
     total = losses @ weights
     if equal_weights:
-        return total, total, squared_lengths(losses)
+        return total, total, xp.linalg.vecdot(losses, losses)
     weighted = losses * weights
-    return total, weighted @ weights, squared_lengths(weighted)
+    return total, weighted @ weights, xp.linalg.vecdot(weighted, weighted)

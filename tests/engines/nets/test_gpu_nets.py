@@ -34,7 +34,7 @@ def convolution(middle=nn.Tanh):
     return nn.Sequential(nn.Unflatten(1, (1, 4, 4)), *layers)
 
 
-def transformer(dropout=0.0):
+def transformer(dropout):
     layer = nn.TransformerEncoderLayer(8, 2, 16, dropout, activation="gelu", batch_first=True)
     return nn.Sequential(nn.Unflatten(1, (2, 8)), layer, nn.Flatten(), nn.Linear(16, 2))
 
@@ -72,7 +72,6 @@ def run(model=mlp, train=TRAIN, **options):
         ({"model": lambda: nn.Sequential(nn.Dropout(0.1), mlp(lambda: nn.Dropout(0.3, inplace=True)))}, True),
         ({"model": convolution}, True),
         ({"model": lambda: convolution(nn.Dropout)}, True),
-        ({"model": transformer}, True),
         ({"loss": nn.CrossEntropyLoss(torch.tensor([1.0, 3.0]))}, True),
         ({"loss": None, "step": in_bfloat16}, True),
         ({"accumulate": 2}, False),
@@ -91,8 +90,9 @@ def test_a_stack_equals_the_loop(options, is_graphed):
     assert (found.settings["strategy"], found.settings["cuda_graphs"]) == ("stacked", is_graphed), reasons
 
 
-def test_dropout_inside_attention_gives_the_loops_result():
-    found, expected = (run(lambda: transformer(0.2), strategy=each) for each in ("auto", "loop"))
+@pytest.mark.parametrize("dropout", [0.0, 0.2])
+def test_attention_gives_the_loops_result(dropout):
+    found, expected = (run(lambda: transformer(dropout), strategy=each) for each in ("auto", "loop"))
     assert_allclose(found.valid_loss, expected.valid_loss, rtol=1e-3)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightdecay.base.devices import Array, gram, host, is_sparse, like
+from weightdecay.base.devices import Array, host, is_sparse, like
 from weightdecay.data.arrays import LARGEST_VALUE
 from weightdecay.data.scaling import Centre, centre, column_squares, merge, shares
 from weightdecay.data.source import Chunk
@@ -66,7 +66,7 @@ class Moments:
             X = scale_rows(X, None if chunk.weights is None else np.sqrt(chunk.weights))
         else:
             X, x_centre = _centred(chunk, chunk.X)
-        moments = Moments(_means(chunk, x_centre, y_centre), gram(X), host(X.T @ Y), column_squares(Y))
+        moments = Moments(_means(chunk, x_centre, y_centre), host(X.T @ X), host(X.T @ Y), column_squares(Y))
         if is_sparse(X):
             moments.xx[:] -= np.outer(moments.means.weight * pending, pending)
         if not moments.xx.trace() + moments.yy.sum() < LARGEST_VALUE**2:

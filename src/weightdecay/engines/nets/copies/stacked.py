@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from weightdecay.engines.nets.batches import map_tensors, tensors_in
 from weightdecay.engines.nets.copies.copying import Weights, copy_model, set_training
 from weightdecay.engines.nets.copies.decaying import decay_step
-from weightdecay.engines.nets.copies.on_cards import stackable_kernels
+from weightdecay.engines.nets.copies.dropout import SingleDropout
 from weightdecay.engines.nets.copies.single import Setup
 from weightdecay.engines.nets.copies.watching import SyncWatcher
 from weightdecay.engines.nets.randomness import Randomness
@@ -80,7 +80,7 @@ class Stacked:
                 raise CannotStackError("it replaces a buffer or a parameter while it runs")
             return result
 
-        with stackable_kernels() if self._inputs[0].is_cuda else nullcontext():
+        with SingleDropout() if self._inputs[0].is_cuda else nullcontext():
             return torch.func.vmap(one_copy, randomness="same")(*self.tensors.values())
 
     def set_training(self, training: bool) -> None:

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from weightdecay.engines.nets.copies.on_cards import stackable_kernels
+from weightdecay.engines.nets.copies.dropout import SingleDropout
 
 
 @pytest.mark.parametrize("p", [0, 0.3, 1])
@@ -15,7 +15,7 @@ def test_each_copy_gets_the_dropout_of_a_single_model(p, training):
         torch.manual_seed(0)
         return dropout(dropout(X) @ own)
 
-    with stackable_kernels():
+    with SingleDropout():
         found = torch.func.vmap(output, randomness="same")(weights)
     expected = torch.stack([output(own) for own in weights])
     torch.testing.assert_close(found, expected)

@@ -1,13 +1,10 @@
-"""Stand-ins for the fused CUDA kernels that `vmap` would run otherwise than a single model does."""
+"""Dropout for stacked copies on CUDA, where a single model draws in a fused kernel and `vmap` does not."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 
@@ -34,13 +31,7 @@ def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool
 
 
 class SingleDropout(TorchFunctionMode):
-    """Every copy gets the mask that a single model would draw. vmap's own comes from another kernel, and differs."""
+    """Every copy gets the mask that a single model would draw."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return (_dropout if func is F.dropout else func)(*args, **kwargs or {})
-
-
-@contextmanager
-def stackable_kernels() -> Iterator[None]:
-    with SingleDropout(), sdpa_kernel(SDPBackend.MATH):
-        yield
