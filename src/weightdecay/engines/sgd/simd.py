@@ -19,6 +19,7 @@ from numba.extending import intrinsic
 
 TILE = 4
 VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+_RUNS_IN_REGISTERS = TILE if VECTOR_BYTES == 64 else 2  # AVX-512 has 32 registers, and AVX2 only 16
 
 _INT32 = ir.IntType(32)
 _TILE_TYPE = types.UniTuple(types.intp, 6)  # first row, rows left, first run, runs left, first column, end column
@@ -86,8 +87,8 @@ class _Vectors:
         with cgutils.for_range_slice(self.builder, first, end, end.type(self.length)) as (column, _):
             yield column
 
-    def for_tile_size(self, rows_left: Any, runs_left: Any, emit: Callable[[int, int], None]) -> None:
-        """Emit every tile size, and jump to the largest that fits."""
+    def for_tile_size(self, rows_left: Any, run: Any, runs_left: Any, emit: Callable[[int, Any, int], None]) -> None:
+        """Emit every tile size, and jump to the largest that fits. `emit` gets rows, a first run, and runs."""
         builder, number = self.builder, rows_left.type
         n_rows, n_runs = (
             builder.select(builder.icmp_signed("<", left, number(TILE)), left, number(TILE))
@@ -99,7 +100,8 @@ class _Vectors:
             case = builder.append_basic_block()
             switch.add_case(number(rows * TILE + runs), case)
             builder.position_at_end(case)
-            emit(rows, runs)
+            for done_runs in range(0, runs, _RUNS_IN_REGISTERS):
+                emit(rows, builder.add(run, number(done_runs)), min(runs - done_runs, _RUNS_IN_REGISTERS))
             builder.branch(done)
         builder.position_at_end(done)
 
@@ -134,7 +136,7 @@ def predict_tile(_: Any, block: Any, weights: Any, tile: Any, out: Any) -> Any:
         block, weights, tile, out = v.arguments
         row, rows_left, run, runs_left, first, end = cgutils.unpack_tuple(builder, tile)
 
-        def emit(n_rows: int, n_runs: int) -> None:
+        def emit(n_rows: int, run: Any, n_runs: int) -> None:
             data_rows, weight_rows = v.rows(block, row, n_rows), v.rows(weights, run, n_runs)
             sums = [cgutils.alloca_once_value(builder, v.type(None)) for _ in range(n_rows * n_runs)]
             with v.columns(first, end) as column:
@@ -147,7 +149,7 @@ def predict_tile(_: Any, block: Any, weights: Any, tile: Any, out: Any) -> Any:
                 cell = v.at(pointer, run, step)
                 builder.store(builder.fadd(builder.load(cell), total), cell)
 
-        v.for_tile_size(rows_left, runs_left, emit)
+        v.for_tile_size(rows_left, run, runs_left, emit)
 
     return types.void(block, weights, _TILE_TYPE, out), generate
 
@@ -161,7 +163,7 @@ def update_tile(_: Any, block: Any, weights: Any, tile: Any, steps: Any, keep: A
         block, weights, tile, steps, keep = v.arguments
         row, rows_left, run, runs_left, first, end = cgutils.unpack_tuple(builder, tile)
 
-        def emit(n_rows: int, n_runs: int) -> None:
+        def emit(n_rows: int, run: Any, n_runs: int) -> None:
             data_rows, weight_rows = v.rows(block, row, n_rows), v.rows(weights, run, n_runs)
             step_rows = v.rows(steps, row, n_rows)
             factors = [[v.broadcast(v.at(pointer, run, k)) for pointer in step_rows] for k in range(n_runs)]
@@ -174,7 +176,7 @@ def update_tile(_: Any, block: Any, weights: Any, tile: Any, steps: Any, keep: A
                         w = v.fma(x, factor, w)
                     v.store(w, weight_rows[k], column)
 
-        v.for_tile_size(rows_left, runs_left, emit)
+        v.for_tile_size(rows_left, run, runs_left, emit)
 
     return types.void(block, weights, _TILE_TYPE, steps, keep), generate
 
