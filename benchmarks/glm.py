@@ -70,11 +70,11 @@ def text(n=100_000, p=1_000_000, words=60):
 
 
 def scikit_learn(X, y, family, kind=linear_model.LogisticRegressionCV, **options):
-    model = kind(alphas=len(y) * DECAYS, scoring="neg_log_loss", max_iter=1000, l1_ratios=(0,), **options)
+    model = kind(alphas=len(y) * DECAYS, scoring="neg_log_loss", max_iter=1000, **options)
     with warnings.catch_warnings(action="ignore"):
         model.fit(np.arange(20.0)[:, None], np.arange(20) % 2)  # starts the workers
         seconds, _ = best_time(lambda: model.fit(X, y))
-    return seconds, 1 / (len(y) * model.C_[0]), np.column_stack([model.coef_, model.intercept_])
+    return seconds, model.alpha_ / len(y), np.column_stack([model.coef_, model.intercept_])
 
 
 def glum(X, y, family):

@@ -66,7 +66,8 @@ for line in ("demo", "train t.csv --target price", "fit t.csv --target price --o
 from weightdecay import sweep_torch
 """
     ended = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert 'pip install ".[torch]"' in ended.stderr.split("MissingExtraError: ")[1]
+    message = ended.stderr.split("MissingExtraError: ")[1].splitlines()[0]  # Python adds a line on the lazy import
+    assert message.endswith('pip install ".[torch]"')
 
 
 def test_fit_equals_refits_and_predict_reproduces_it(run, table):

@@ -86,9 +86,17 @@ def test_the_grid_is_scikit_learns(options):
 
 @pytest.mark.parametrize(
     "options",
-    [{"Cs": 3, "alphas": 3}, {"Cs": [0]}, {"alphas": [-1]}, {"alphas": [np.inf]}, {"alphas": 0.5}, {"l1_ratios": None}],
+    [
+        {"Cs": 3, "alphas": 3},
+        {"Cs": [0]},
+        {"alphas": [-1]},
+        {"alphas": [np.inf]},
+        {"alphas": 0.5},
+        {"l1_ratios": None},
+        {"dual": "yes"},
+    ],
 )
-def test_a_bad_grid_is_named(options):
+def test_a_bad_option_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         LogisticRegressionCV(**options).fit(*draw(0, "logistic", 30, 2))
 

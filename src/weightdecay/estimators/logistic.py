@@ -209,6 +209,8 @@ class LogisticRegressionCV(LinearClassifier):
 
     def _check_parameters(self) -> None:
         require_booleans(self, "fit_intercept", "refit")
+        if self.dual != _UNSET:
+            require_booleans(self, "dual")
         checks.one_of("solver", self.solver, _SOLVERS)
         ratios = as_numbers(self.l1_ratios, "l1_ratios")
         if ratios.ndim != 1 or len(ratios) == 0:
